@@ -1,0 +1,164 @@
+"""The command line. Each command calls the library, and imports it only then, so that --help is quick."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import graphfix
+from graphfix.errors import InputError, printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from graphfix.reports.findings import Findings
+
+app = typer.Typer(
+    help="Rewrite an ONNX model into forms that an NPU's toolchain takes, and verify every rewrite.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Model = Annotated[Path, typer.Argument(help="An ONNX file.", show_default=False)]
+Target = Annotated[str, typer.Option("--target", "-t", help="A name from `graphfix targets`, or a .toml profile.")]
+InputShapes = Annotated[
+    list[str] | None, typer.Option("--input-shape", metavar="NAME:1,3,320,576", help="An input's shape. Repeatable.")
+]
+Inputs = Annotated[
+    list[Path] | None, typer.Option(metavar="SAMPLE.npz", help="Real inputs to verify on, by name. Repeatable.")
+]
+Report = Annotated[Path | None, typer.Option(metavar="FILE.json", help="Also write the findings here.")]
+
+
+@app.command()
+def run(
+    model: Model,
+    target: Target,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="[default: MODEL.TARGET.onnx]")] = None,
+    input_shape: InputShapes = None,
+    inputs: Inputs = None,
+    passes: Annotated[str | None, typer.Option(metavar="A,B", help="Run only these passes.")] = None,
+    skip: Annotated[str, typer.Option(metavar="A,B", help="Leave these passes out.", show_default=False)] = "",
+    report: Report = None,
+) -> None:
+    """Rewrite a model for a target. Exits 0 if it is verified and ready, 1 if not, 2 on bad input."""
+    from graphfix.reports.terminal import show_result
+
+    if passes is not None and skip:
+        raise InputError("Give --passes or --skip, not both.")
+    profile = graphfix.load_target(target)
+    output = output or model.parent / ".".join([model.stem, re.sub(r"[^\w.-]", "_", profile.name), "onnx"])
+    _check_report(report, model, output)
+    with _progress() as progress:
+        result = graphfix.run(
+            model,
+            profile,
+            output=output,
+            input_shapes=_shapes(input_shape),
+            inputs=inputs,
+            passes=passes,
+            skip=skip,
+            progress=progress,
+        )
+    show_result(_console(), result)
+    _finish(result, report, result.ready)
+
+
+@app.command()
+def check(
+    model: Model, target: Target, input_shape: InputShapes = None, inputs: Inputs = None, report: Report = None
+) -> None:
+    """List what the target refuses, and which pass fixes each. Exits 0 only if it refuses nothing."""
+    from graphfix.reports.terminal import show_check
+
+    _check_report(report, model)
+    found = graphfix.check(model, target, input_shapes=_shapes(input_shape), inputs=inputs)
+    show_check(_console(), found)
+    _finish(found, report, found.ready)
+
+
+@app.command()
+def compare(
+    first: Model, second: Model, input_shape: InputShapes = None, inputs: Inputs = None, report: Report = None
+) -> None:
+    """Say whether two models are equivalent, and where they first differ. Exits 0 only if they are."""
+    from graphfix.reports.terminal import show_comparison
+
+    _check_report(report, first, second)
+    comparison = graphfix.compare(first, second, input_shapes=_shapes(input_shape), inputs=inputs)
+    show_comparison(_console(), comparison)
+    _finish(comparison, report, comparison.equivalent)
+
+
+@app.command()
+def passes(target: Annotated[str | None, typer.Option("--target", "-t", help="Only this target's.")] = None) -> None:
+    """List the passes, in the order in which they run."""
+    from graphfix.reports.terminal import table
+
+    table(_console(), ("pass", "what it does"), [(step.name, step.summary) for step in graphfix.list_passes(target)])
+
+
+@app.command()
+def targets() -> None:
+    """List the targets, and what each profile rests on."""
+    from graphfix.reports.terminal import table
+    from graphfix.targets.profile import EVIDENCE
+
+    rows = [(t.name, t.description, t.opset, EVIDENCE[t.evidence]) for t in graphfix.list_targets()]
+    table(_console(), ("target", "what it is", "opset", "rests on"), rows)
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app()
+    except (InputError, OSError, MemoryError) as error:
+        print(f"Error: {printable(str(error) or 'Out of memory.')}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _shapes(options: list[str] | None) -> dict[str, list[int]]:
+    shapes = {}
+    for option in options or ():
+        name, _, dims = option.rpartition(":")  # names may hold colons themselves
+        if not name or not re.fullmatch(r"\s*\[?\s*-?\d+(\s*[,x]\s*-?\d+)*\s*\]?\s*", dims):
+            raise InputError(f"--input-shape takes a name and sizes, such as images:1,3,320,576, not {option!r}.")
+        shapes[name] = [int(size) for size in re.findall(r"-?\d+", dims)]
+    return shapes
+
+
+def _check_report(report: Path | None, *models: Path) -> None:
+    from graphfix.files.save import check_destination
+    from graphfix.reports.findings import report_path
+
+    if report and check_destination(report_path(report)).resolve() in [model.resolve() for model in models]:
+        raise InputError(f"The report would overwrite {report}. Name another file.")
+
+
+def _finish(findings: "Findings", report: Path | None, good: bool) -> None:
+    if report:
+        findings.save_report(report)
+    raise typer.Exit(0 if good else 1)
+
+
+def _console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, highlight=False)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.text import Text
+
+    with _console(stderr=True).status("loading") as status:
+        yield lambda stage: status.update(Text(printable(stage)))

@@ -1,0 +1,1 @@
+"""Reading and writing model files and sample inputs, without holding the weights."""

@@ -1,0 +1,1 @@
+"""The graph that rules read: onnx-graphsurgeon's classes, with every type and shape kept current."""

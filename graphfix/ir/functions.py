@@ -1,0 +1,47 @@
+"""The definitions that the ONNX specification gives for some operators in terms of others."""
+
+import onnx
+
+from graphfix.errors import Declined
+from graphfix.files.model import nested_nodes, opsets_of
+from graphfix.ir.infer import type_proto
+from graphfix.ir.node import Node
+from graphfix.ir.schemas import make_attribute
+
+
+def definition_of(node: Node) -> tuple[onnx.GraphProto, int]:
+    """The body, with the node's attributes filled in, and the opset that it is written in."""
+    function = _function(node)
+    for inner in nested_nodes(function.node):
+        for attribute in [attribute for attribute in inner.attribute if attribute.ref_attr_name]:
+            name, value = attribute.name, node.attr(attribute.ref_attr_name)
+            inner.attribute.remove(attribute)
+            if value is not None:
+                inner.attribute.append(onnx.helper.make_attribute(name, value, attr_type=attribute.type))
+    inputs, outputs = (
+        [onnx.ValueInfoProto(name=name) for name in names] for names in (function.input, function.output)
+    )
+    return onnx.GraphProto(node=function.node, input=inputs, output=outputs), opsets_of(function)[""]
+
+
+def _function(node: Node) -> onnx.FunctionProto:
+    definition = node.schema.definition if node.schema else None
+    if definition and definition.has_context_dependent_function:
+        proto, _ = node.detached()
+        given = {attribute.name for attribute in proto.attribute}
+        defaults = node.schema.defaults.items() if node.schema else ()
+        proto.attribute.extend(
+            make_attribute(k, v, node.schema) for k, v in defaults if v is not None and k not in given
+        )
+        types = [(type_proto(x) if x.name else onnx.TypeProto()).SerializeToString() for x in node.inputs]
+        version = min(definition.context_dependent_function_opset_versions)
+        encoded = definition.get_context_dependent_function_with_opset_version(
+            version, proto.SerializeToString(), types
+        )
+    elif definition and definition.has_function:
+        encoded = definition.get_function_with_opset_version(min(definition.function_opset_versions))
+    else:
+        raise Declined("")
+    if not encoded:
+        raise Declined(f"ONNX defines no body for this form of {node.op}")
+    return onnx.FunctionProto.FromString(encoded)

@@ -1,0 +1,140 @@
+"""Works out the type, shape and constancy of a node's outputs from those of its inputs."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from graphfix import limits
+from graphfix.errors import Declined, InputError
+from graphfix.files.inputs import declared_shape
+from graphfix.files.model import dtype_of, element_type_of
+from graphfix.files.weights import Array
+from graphfix.ir.node import Node
+from graphfix.ir.schemas import WORKING_OPSET, schema_of
+from graphfix.ir.tensor import OPEN, UNKNOWN_TYPE, Tensor, Variable
+
+
+class Type(NamedTuple):
+    dtype: np.dtype[Any] = UNKNOWN_TYPE
+    shape: tuple[int, ...] | None = None
+    container: onnx.TypeProto | None = None
+
+
+_KEPT_ANSWERS = 1 << 16
+_answers: dict[Hashable, list[Type] | str] = {}
+
+
+def infer(node: Node) -> None:
+    """Updates the outputs, and marks their consumers stale if anything changed."""
+    node.stale, node.invalid = False, ""
+    if node.schema is None or any(x.dtype == UNKNOWN_TYPE and not x.container for x in node.inputs if x.name):
+        return
+    key = signature(node)
+    if key not in _answers:
+        if len(_answers) > _KEPT_ANSWERS:
+            _answers.clear()
+        _answers[key] = _ask_onnx(node)
+    types = _answers[key]
+    if isinstance(types, str):
+        node.invalid = types
+        return
+    if node.op in ("Shape", "Size"):
+        constant = node.x.static
+    else:
+        constant = all(x.constant for x in node.inputs if x.name) and not node.random and not node.inner_nodes
+    constant = constant and all(map(_can_evaluate, types))
+    for y, (dtype, shape, container) in zip([y for y in node.outputs if y.name], types, strict=True):
+        assert isinstance(y, Variable)
+        if (y.dtype, y.shape if y.ranked else None, y.constant) != (dtype, shape, constant) or container:
+            y.set_type(dtype, shape)
+            y.constant, y.container = constant, container
+            refuse_if_huge(y)
+            for consumer in y.consumers:
+                consumer.stale = True
+
+
+def signature(node: Node) -> Hashable:
+    """Equal for nodes whose outputs must have the same types and shapes."""
+    inputs = []
+    for x in node.inputs:
+        values = _shape_data(x)
+        container = x.container and x.container.SerializeToString()
+        inputs.append((x.dtype, x.ranked, x.shape, container, None if values is None else values.tobytes()))
+    return node.form, node.opset, tuple(inputs)
+
+
+def refuse_if_huge(tensor: Tensor) -> None:
+    size = tensor.size * tensor.dtype.itemsize
+    if tensor.static and size > limits.TENSOR_BYTES:
+        raise InputError(
+            f"Tensor {tensor.name!r} of shape {list(tensor.shape)} would take {size >> 30} GiB, and the limit is "
+            f"{limits.TENSOR_BYTES >> 30} GiB. Check the model and the input shapes."
+        )
+
+
+def type_proto(tensor: Tensor) -> onnx.TypeProto:
+    if tensor.container:
+        return tensor.container
+    dims = [None if size == OPEN else size for size in tensor.shape] if tensor.ranked else None
+    return helper.make_tensor_type_proto(element_type_of(tensor.dtype), dims)
+
+
+def read_type(proto: onnx.TypeProto) -> Type:
+    if not proto.HasField("tensor_type"):
+        return Type(container=proto if proto.WhichOneof("value") else None)
+    if proto.tensor_type.elem_type not in helper.get_all_tensor_dtypes():
+        return Type()
+    dims = declared_shape(onnx.ValueInfoProto(type=proto))
+    shape = None if dims is None else tuple(OPEN if size is None else size for size in dims)
+    return Type(dtype_of(proto.tensor_type.elem_type), shape)
+
+
+def _can_evaluate(output: Type) -> bool:
+    return (
+        output.shape is not None and OPEN not in output.shape and math.prod(output.shape) <= limits.EVALUATED_ELEMENTS
+    )
+
+
+def _shape_data(x: Tensor) -> Array | None:
+    """The values of an input that is small enough to be a shape, a scale or a list of axes."""
+    if x.constant and x.rank <= 1 and x.dtype.kind in "iuf" and x.size <= (8 if x.dtype.kind == "f" else 4096):
+        try:
+            return x.values
+        except Declined:
+            return None
+    return None
+
+
+def _ask_onnx(node: Node) -> list[Type] | str:
+    """The type of each output, or why the node is invalid."""
+    if node.op in ("NonZero", "Unique") and node.x.constant and not node.random:
+        return _by_running(node)
+    schema = node.schema
+    if node.attrs.get("ceil_mode"):
+        # Older opsets count a last window that starts in the padding. onnxruntime and PyTorch never do.
+        schema = schema_of(node.op, max(node.opset, WORKING_OPSET))
+    assert schema
+    try:
+        proto, names = node.detached()
+        inputs = {name: x for name, x in zip(names, node.inputs, strict=True) if name}
+        data = {name: _shape_data(x) for name, x in inputs.items()}
+        types = onnx.shape_inference.infer_node_outputs(
+            schema.definition,
+            proto,
+            {name: type_proto(x) for name, x in inputs.items()},
+            {name: numpy_helper.from_array(values) for name, values in data.items() if values is not None},
+            opset_imports=[helper.make_opsetid(node.domain, node.opset)],
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+        return " ".join(str(error).split("==>")[0].split())
+    return [read_type(types[name]) if name in types else Type() for name in proto.output if name]
+
+
+def _by_running(node: Node) -> list[Type]:
+    from graphfix.ir.runtime import run_node
+
+    return [Type(result.dtype, result.shape) for result in run_node(node, [node.x.values])]

@@ -1,0 +1,132 @@
+"""Runs nodes and models in onnxruntime, exactly as they are written."""
+
+import os
+import re
+import zlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import helper
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+
+from graphfix.errors import Unrunnable
+from graphfix.families import RANDOM_OPS
+from graphfix.files.inputs import Sample
+from graphfix.files.model import Model, copy_without, element_type_of, nested_nodes
+from graphfix.files.weights import is_plain, values_of
+from graphfix.ir.node import Node
+from graphfix.ir.schemas import WORKING_OPSET
+
+Value: TypeAlias = Any
+"""An array, or a list of them for a sequence."""
+Kernel: TypeAlias = Callable[[dict[str, Value]], Sequence[Value]]
+
+_THREADED_OPS = {"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+_KEPT_KERNELS = 4096
+_IR_VERSION = 10
+_kernels: dict[Hashable, tuple[Kernel, list[str]]] = {}
+
+
+def run_node(node: Node, values: Sequence[Value | None]) -> list[Value]:
+    """The values of the outputs that the node has. Nodes of one form share a session, whatever their shapes."""
+    key = node.form, node.opset, tuple(map(_kind, values))
+    try:
+        if key not in _kernels:
+            if len(_kernels) > _KEPT_KERNELS:
+                _kernels.clear()
+            _kernels[key] = _kernel(node, values)
+        kernel, names = _kernels[key]
+        results = kernel({name: value for name, value in zip(names, values, strict=True) if name})
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise Unrunnable(f"{node.op} node {node.origin!r}: {_cause(error)}") from None
+    return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
+
+
+def run_model(model: Model, sample: Sample) -> list[Value]:
+    """The model's outputs. The sample is cast to the declared types, as a port may have been narrowed."""
+    proto = copy_without(model.skeleton)
+    graph = proto.graph
+    ports = [copy_without(port) for port in model.inputs]
+    dtypes = {port.name: helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type) for port in ports}
+    # Declared shapes may be stale or overridden.
+    del graph.value_info[:], graph.input[:]
+    for port in (*ports, *graph.output):
+        if port.type.HasField("tensor_type"):
+            port.type.tensor_type.ClearField("shape")
+    # Weights go in as inputs, which onnxruntime reads where they lie.
+    weights = {name: values_of(weight) for name, weight in model.weights.items()}
+    graph.input.extend([*ports, *(_port(name, weight) for name, weight in weights.items())])
+    proto.ir_version = min(max(proto.ir_version, 4), _IR_VERSION)
+    _pin_seeds(graph.node)
+    try:
+        feeds = {name: np.asarray(sample[name], dtype) for name, dtype in dtypes.items()}
+        return list(_session(proto, threaded=True).run(None, feeds | weights))
+    except Exception as error:
+        raise Unrunnable(_cause(error)) from None
+
+
+def _kind(value: Value | None) -> Hashable:
+    if isinstance(value, list):
+        return "sequence", value[0].dtype if value else None
+    return None if value is None else (value.dtype, value.ndim)
+
+
+def _port(name: str, value: Value) -> onnx.ValueInfoProto:
+    if isinstance(value, list):
+        return helper.make_tensor_sequence_value_info(name, element_type_of(value[0].dtype) if value else 1, None)
+    return helper.make_tensor_value_info(name, element_type_of(value.dtype), [None] * value.ndim)
+
+
+def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[str]]:
+    proto, names = node.detached()
+    _pin_seeds([proto])
+    inputs = [_port(name, value) for name, value in zip(names, values, strict=True) if name]
+    outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
+    opsets = {"": WORKING_OPSET} | {inner.domain: 1 for inner in node.inner_nodes if inner.domain}
+    # The operator's own version is one that onnxruntime may know even where the file's opset is too new for it.
+    opsets[node.domain] = max(node.schema.since, 7) if node.schema and not node.inner_nodes else node.opset
+    model = helper.make_model(
+        helper.make_graph([proto], "node", inputs, outputs),
+        opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()],
+        ir_version=_IR_VERSION,
+    )
+    if all(is_plain(tensor.dtype) or not tensor.ranked for tensor in node.tensors):
+        try:
+            session = _session(model, threaded=node.op in _THREADED_OPS)
+            return lambda feeds: session.run(None, feeds), names
+        except Exception as error:
+            if not isinstance(error, NoKernel) and "ValidateOpsetForDomain" not in str(error):
+                raise
+    # onnxruntime lacks some valid forms, such as Conv in float64. ONNX's own implementation has them.
+    from onnx.reference import ReferenceEvaluator
+
+    reference = ReferenceEvaluator(model)
+    return np.errstate(all="ignore")(lambda feeds: list(reference.run(None, feeds))), names
+
+
+def _session(model: onnx.ModelProto, threaded: bool) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.intra_op_num_threads = min(os.cpu_count() or 1, 4) if threaded else 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def _pin_seeds(nodes: Sequence[onnx.NodeProto]) -> None:
+    """Makes a random operator draw the same numbers in both models that are compared."""
+    for node in nested_nodes(nodes):
+        if node.op_type in RANDOM_OPS and node.output and all(a.name != "seed" for a in node.attribute):
+            node.attribute.append(helper.make_attribute("seed", float(zlib.crc32(node.output[0].encode()) % 65521)))
+
+
+def _cause(error: Exception) -> str:
+    """The message, less onnxruntime's codes and the places in its source."""
+    text = re.sub(
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", str(error)
+    )
+    return " ".join(text.split())[:400]

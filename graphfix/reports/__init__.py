@@ -1,0 +1,1 @@
+"""What a run, a check or a comparison found, and the ways to show it."""

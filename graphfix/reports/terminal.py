@@ -1,0 +1,87 @@
+"""Findings as terminal text. Names from the user's model are never read as markup or control codes."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from graphfix.errors import printable
+from graphfix.reports.findings import Check, Comparison, Result, counted
+from graphfix.reports.records import Blocker, by_cause
+
+_NAMED_NODES = 12
+
+
+def say(console: Console, text: str, style: str = "") -> None:
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def table(console: Console, headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: bool = False) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(headings):
+        grid.add_column(heading, justify="right" if numbers and index else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(printable(str(cell))) for cell in row))
+    console.print(grid)
+    console.print()
+
+
+def show_result(console: Console, result: Result) -> None:
+    rows = [
+        (step.name, step.nodes_changed, _error(step.largest_error), f"{step.seconds:.2f} s")
+        for step in result.passes
+        if step.nodes_changed
+    ]
+    if rows:
+        table(console, ("pass", "nodes changed", "largest error", "time"), rows, numbers=True)
+    for undone in result.undone[:_NAMED_NODES]:
+        say(console, f"Undone: {undone.rule} ({undone.pass_name}) at {undone.node!r}: {undone.reason}.", "yellow")
+    if len(result.undone) > _NAMED_NODES:
+        say(console, f"{len(result.undone) - _NAMED_NODES} more were undone. --report lists them all.", "yellow")
+    _show_blockers(console, result.blockers)
+    for port in result.ports:
+        say(console, f"Port {port.name!r} is now {port.after}, not {port.before}.", "yellow")
+    for note in (*result.comparison.notes, *result.notes):
+        say(console, note, "yellow")
+    if result.verified:
+        before, after = (sum(counts.values()) for counts in (result.operators_before, result.operators_after))
+        say(console, f"{counted(before, 'node')} became {after}. {result.comparison.verdict}")
+    say(console, f"Wrote {', '.join(map(str, result.written))}" if result.written else "No model was written.")
+    say(console, result.verdict, _style(result.ready))
+
+
+def show_check(console: Console, check: Check) -> None:
+    _show_blockers(console, check.blockers)
+    say(console, check.verdict, _style(check.ready))
+
+
+def show_comparison(console: Console, comparison: Comparison) -> None:
+    if comparison.outputs:
+        rows = [(output.name, _error(output.error), f"{output.tolerance:g}") for output in comparison.outputs]
+        table(console, ("output", "largest error", "tolerance"), rows, numbers=True)
+    for note in comparison.notes:
+        say(console, note, "yellow")
+    say(console, comparison.verdict, _style(comparison.equivalent))
+
+
+def _show_blockers(console: Console, blockers: Sequence[Blocker]) -> None:
+    for group in by_cause(blockers):
+        first = group[0]
+        named = group[: 3 if first.fixed_by else _NAMED_NODES]
+        say(console, f"{len(group)} × {first.reason}", "bold" if first.fixed_by else "bold red")
+        for blocker in named:
+            say(console, f"    {blocker.op} {blocker.node}".rstrip())
+        if len(group) > len(named):
+            say(console, f"    and {len(group) - len(named)} more, which --report lists")
+        say(console, f"  {first.advice}")
+        console.print()
+
+
+def _error(error: float) -> str:
+    return f"{error:.1e}" if error else "0"
+
+
+def _style(good: bool) -> str:
+    return "bold green" if good else "bold red"

@@ -1,0 +1,1 @@
+"""Applies rules to a graph until the target takes it."""

@@ -1,0 +1,45 @@
+"""What the target refuses in a graph, and what the user can do about it."""
+
+from collections.abc import Iterator, Mapping
+
+from graphfix.files.inputs import declared_shape
+from graphfix.files.model import Model
+from graphfix.ir.graph import Graph
+from graphfix.ir.node import Node
+from graphfix.ir.tensor import UNKNOWN_TYPE
+from graphfix.reports.records import Blocker
+from graphfix.targets.profile import Target
+
+_ADVICE = {
+    "invalid": "Correct the model and export it again.",
+    "shape": "Export the model without the step that depends on the data, and do that step on the host.",
+    "type": "The values may not fit a narrower type. Clamp or cast them in the model, and export it again.",
+}
+_USUAL_ADVICE = "Replace the operation in the model and export it again, or do it on the host."
+
+
+def file_blockers(model: Model, target: Target) -> Iterator[Blocker]:
+    """What the target refuses in the file as a whole. Every run mends these."""
+    versions = ("opset", model.opset, target.opset), ("IR version", model.skeleton.ir_version, target.ir_version)
+    for what, found, most in versions:
+        if found > most:
+            reason = f"its {what} is {found}, and {target.name} reads up to {most}"
+            yield Blocker("", "model", reason, "Every run writes the target's.", "opset")
+    for port in model.inputs if target.static_shapes else ():
+        shape = declared_shape(port)
+        if shape is None or None in shape:
+            yield Blocker(port.name, "input", "it has an open dimension", "Every run fixes the input shapes.", "fold")
+
+
+def blockers_in(graph: Graph, target: Target, setbacks: Mapping[Node, str]) -> Iterator[Blocker]:
+    for node in graph.nodes:
+        for refusal in target.refusals(node):
+            setback = f" ({setbacks[node]}.)" if node in setbacks else ""
+            yield Blocker(node.origin, node.op, refusal.reason, _ADVICE.get(refusal.kind, _USUAL_ADVICE) + setback)
+            break
+    for port in dict.fromkeys((*graph.inputs, *graph.outputs)):
+        role = "input" if port.is_input else "output"
+        if port.is_input and port.is_output:
+            yield Blocker(port.name, role, "the input is also an output", "Leave it out of the model's outputs.")
+        elif port.dtype != UNKNOWN_TYPE and not target.takes(port.dtype):
+            yield Blocker(port.name, role, f"{target.name} has no {port.dtype} ports", _ADVICE["type"])

@@ -1,0 +1,44 @@
+"""Keeps account of what the rewriter does."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphfix.ir.node import Node
+from graphfix.ir.tensor import Tensor
+from graphfix.reports.records import PortChange, Step, Undone
+from graphfix.verify.region import Region
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.steps: dict[str, Step] = {}
+        self.undone: list[Undone] = []
+        self.ports: list[PortChange] = []
+        self.setbacks: dict[Node, str] = {}
+        """Why the last rule that was tried on a refused node did not replace it."""
+        self.fixed_by: dict[str, str] = {}
+        """For each of the user's nodes that is gone, the pass that took it."""
+
+    def step(self, name: str) -> Step:
+        return self.steps.setdefault(name, Step(name))
+
+    def rewrite(self, pass_name: str, rule: str, region: Region, error: float) -> None:
+        step = self.step(pass_name)
+        step.rewrites += 1
+        step.rules[rule] = step.rules.get(rule, 0) + 1
+        if error > step.largest_error or not step.tolerance:
+            step.largest_error, step.tolerance = error, region.tolerance
+
+    def removed(self, pass_name: str, nodes: Sequence[Node], fixing: bool = True) -> None:
+        self.step(pass_name).nodes_changed += len(nodes)
+        for node in nodes if fixing else ():
+            self.fixed_by.setdefault(node.origin, pass_name)
+
+    def undo(self, pass_name: str, rule: str, node: Node, reason: str) -> None:
+        self.undone.append(Undone(pass_name, rule, node.origin, reason))
+        self.setbacks[node] = f"{rule} was undone: {reason}"
+
+    def retyped(self, pass_name: str, port: Tensor, before: np.dtype) -> None:
+        self.fixed_by.setdefault(port.name, pass_name)
+        self.ports.append(PortChange(port.name, before.name, port.dtype.name))

@@ -1,0 +1,61 @@
+"""The two steps that every run has: up to the working opset, and out to the target's."""
+
+import math
+
+import onnx
+
+from graphfix.errors import Declined
+from graphfix.files.model import opsets_of
+from graphfix.ir.builder import Builder
+from graphfix.ir.graph import Graph
+from graphfix.ir.node import Node
+from graphfix.ir.opsets import SOFTMAX_ON_ONE_AXIS_SINCE, SOFTMAX_OPS, restate
+from graphfix.ir.schemas import WORKING_OPSET
+from graphfix.rewrite.rule import Outcome, Pass, rule
+
+
+@rule(*SOFTMAX_OPS, always=True, open_shapes=True, any_opset=True)
+def spell_out_flattening(node: Node, op: Builder) -> Outcome:
+    """Before opset 13, Softmax flattens all axes from `axis` on into one."""
+    x = node.x
+    if node.opset >= SOFTMAX_ON_ONE_AXIS_SINCE or node.attr("axis") == -1 or node.axis == x.rank - 1:
+        return None
+    if not x.static:
+        return op.Reshape(op.emit(node.op, [op.Flatten(x, axis=node.attr("axis"))], {"axis": 1})[0], op.Shape(x))
+    flat = op.reshape(x, [*x.shape[: node.axis], math.prod(x.shape[node.axis :])])
+    return op.reshape(op.emit(node.op, [flat], {"axis": node.axis})[0], x.shape)
+
+
+def encoding(opset: int) -> Pass:
+    @rule(always=True, open_shapes=True, any_opset=True)
+    def restate_in_opset(node: Node, op: Builder) -> Outcome:
+        """The same node, as the opset spells it."""
+        if node.opset == opset or node.domain or node.invalid:
+            return None
+        try:
+            form = restate(node, opset)
+        except Declined:
+            return None
+        if not form.spells(node):
+            return op.emit(form.op, form.inputs, form.attrs, [bool(y.name) for y in node.outputs], opset)
+        if not node.inner_nodes:  # bodies stay in the opset that they were written in
+            node.opset = opset
+        return None
+
+    rules = [spell_out_flattening] * (opset >= SOFTMAX_ON_ONE_AXIS_SINCE) + [restate_in_opset]
+    return Pass("opset", rules, "Writes each node as the target's opset spells it.")
+
+
+UPGRADE = encoding(WORKING_OPSET)
+
+
+def writable_opset(graph: Graph, wanted: int) -> int:
+    """`wanted`, or else the nearest opset that can say every node, or else the original's."""
+    for opset in range(wanted, onnx.defs.onnx_opset_version() + 1):
+        try:
+            for node in graph.nodes:
+                restate(node, opset)
+        except Declined:
+            continue
+        return opset
+    return opsets_of(graph.shell).get("", wanted)

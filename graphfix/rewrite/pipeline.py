@@ -1,0 +1,53 @@
+"""Which passes run, and in what order."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from graphfix.errors import InputError, unknown
+from graphfix.plugins import offered
+from graphfix.rewrite.rule import Pass, Rule
+from graphfix.targets.loader import TargetLike, load_target
+
+PassLike: TypeAlias = str | Pass | Rule
+
+
+def list_passes(target: TargetLike | None = None) -> list[Pass]:
+    """The passes that run for a target, in order. Without a target, all that are installed."""
+    installed = [_as_pass(entry) for entry in offered("graphfix.passes")]
+    if not installed:
+        raise InputError("graphfix finds its passes only when it is installed. In its folder, run: pip install -e .")
+    if target is None:
+        return installed
+    optimize = [_named(name, installed) for name in load_target(target).optimize]
+    return [step for step in installed if not step.optional or step in optimize]
+
+
+def choose(
+    target: TargetLike, chosen: Iterable[PassLike] | None, skip: Iterable[str], extra: Iterable[Pass | Rule]
+) -> list[Pass]:
+    """The user's own rules come first, so that they win over built-in ones for the same node."""
+    installed, own = list_passes(), [_as_pass(entry) for entry in extra]
+    steps = list_passes(target)
+    if chosen is not None:
+        steps = [_named(entry, installed) if isinstance(entry, str) else _as_pass(entry) for entry in _listed(chosen)]
+    skipped = [_named(name, [*own, *steps, *installed]) for name in _listed(skip)]
+    return [step for step in (*own, *steps) if step not in skipped]
+
+
+def _listed(entries: Iterable[PassLike]) -> list[PassLike]:
+    return [name.strip() for name in entries.split(",") if name.strip()] if isinstance(entries, str) else list(entries)
+
+
+def _named(name: PassLike, known: Sequence[Pass]) -> Pass:
+    for step in known:
+        if step.name == name:
+            return step
+    raise unknown("pass", str(name), {step.name for step in known})
+
+
+def _as_pass(entry: object) -> Pass:
+    if isinstance(entry, Rule):
+        return Pass(entry.name, [entry], entry.summary)
+    if not isinstance(entry, Pass):
+        raise InputError(f'{entry!r} is neither a pass nor a rule. Make a function a rule with @rule("Operator").')
+    return entry

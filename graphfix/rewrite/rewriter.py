@@ -1,0 +1,194 @@
+"""Offers nodes to rules, and commits only those rewrites that pass their check."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from onnx import helper
+
+from graphfix.errors import Declined, InputError
+from graphfix.files.model import Model
+from graphfix.ir.builder import Builder
+from graphfix.ir.evaluate import cone
+from graphfix.ir.exporter import export_graph
+from graphfix.ir.graph import Graph
+from graphfix.ir.infer import infer, signature
+from graphfix.ir.node import Node
+from graphfix.ir.tensor import UNKNOWN_TYPE, Constant, Tensor
+from graphfix.rewrite.journal import Journal
+from graphfix.rewrite.opset import UPGRADE, encoding, writable_opset
+from graphfix.rewrite.ports import retype_ports
+from graphfix.rewrite.rule import Outcome, Pass, Rule
+from graphfix.targets.profile import Target
+from graphfix.verify.activations import Activations
+from graphfix.verify.region import Mismatch, Region
+
+_MOST_RESTARTS = 500
+_MOST_REPEATS = 12
+
+
+class Rewriter:
+    def __init__(self, graph: Graph, target: Target, progress: Callable[[str], None] = lambda _: None) -> None:
+        self.graph, self.target = graph, target
+        self.samples: Sequence[Activations] | None = None
+        """What rewrites are checked on. While it is None, they go unchecked, as in a dry run."""
+        self.journal = Journal()
+        self._progress = progress
+        self._edits = 0
+        self._undone: set[tuple[Node, Rule]] = set()
+
+    def mend(self, passes: Sequence[Pass]) -> list[str]:
+        """Repairs nodes that are not valid ONNX, so that there is an original to run. Returns their names."""
+        for step in passes:
+            repairs = [rule for rule in step.rules if rule.fixes == "invalid"]
+            if repairs and any(node.invalid for node in self.graph.nodes):
+                self.sweep(Pass(step.name, repairs))
+        return list(dict.fromkeys(node.origin for node in self.graph.nodes if node.lineage))
+
+    def settle(self, passes: Sequence[Pass]) -> None:
+        """Runs each pass once all earlier ones are out of work, until none finds any."""
+        self.journal.removed(passes[0].name if passes else UPGRADE.name, self.graph.remove_unused(self.graph.nodes))
+        self.graph.sort()
+        # Passes that read any opset go first, as the nodes that they remove need no upgrade.
+        early = [step for step in passes if all(rule.any_opset for rule in step.rules)]
+        passes = [*early, UPGRADE, *(step for step in passes if step not in early)]
+        index = restarts = 0
+        while index < len(passes):
+            edits = self._edits
+            self.sweep(passes[index])
+            if self._edits == edits or restarts == _MOST_RESTARTS:
+                index += 1
+            else:
+                index, restarts = 0, restarts + 1
+
+    def sweep(self, step: Pass) -> None:
+        """Offers each node to the pass, producers first, and then each node that it emits."""
+        started, edits = time.perf_counter(), self._edits
+        self._progress(step.name)
+        graph, visited = self.graph, []
+        if step.port_type:
+            self._edits += retype_ports(graph, self.target, step, self.samples or (), self.journal)
+        pending = graph.nodes[::-1]
+        while pending:
+            node = pending.pop()
+            if node.removed:
+                continue
+            if node.stale:
+                infer(node)
+            emitted = self._offer(node, step)
+            if emitted is None:
+                visited.append(node)
+            else:
+                pending += reversed(emitted)
+        if self._edits != edits:
+            graph.nodes = visited
+            graph.sort()
+        self.journal.step(step.name).seconds += time.perf_counter() - started
+
+    def finish(self) -> Model:
+        """The graph as a model, in the target's opset if every node can be said there."""
+        opset = writable_opset(self.graph, self.target.opset)
+        self.sweep(encoding(opset))
+        self.samples = None
+        needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+        return export_graph(self.graph, opset, self.target.ir_version if opset == self.target.opset else needed)
+
+    def _offer(self, node: Node, step: Pass) -> list[Node] | None:
+        for rule in step.rules_for(node.op):
+            if node.domain or not (rule.any_opset or node.readable):
+                continue
+            if not (rule.always or self.target.refuses(node, rule.fixes)) or not (rule.open_shapes or node.static):
+                continue
+            if (node, rule) not in self._undone and (emitted := self._attempt(rule, node, step)) is not None:
+                return emitted
+        return None
+
+    def _attempt(self, rule: Rule, node: Node, step: Pass) -> list[Node] | None:
+        op = Builder(self.graph, node, self.target)
+        try:
+            outcome = rule(node, op)
+            if outcome is None and not op.emitted:
+                return None
+            region = self._region(node, op, outcome)
+            self._check_progress(rule, region, step)
+            # A node that is not valid ONNX has no meaning to compare with.
+            error = 0.0 if self.samples is None or node.invalid else region.verify(self.samples)
+        except (InputError, OSError, MemoryError):
+            raise
+        except Exception as cause:  # a rule may be anyone's, and its faults must not end the run
+            for unused in op.emitted:
+                unused.inputs.clear()
+            if not isinstance(cause, Declined):
+                self._undone.add((node, rule))
+                self.journal.undo(
+                    step.name, rule.name, node, str(cause) if isinstance(cause, Mismatch) else f"it raised {cause!r}"
+                )
+            elif str(cause) and not rule.always:
+                self.journal.setbacks[node] = f"{rule.name} declined: {cause}"
+            return None
+        self._commit(rule, region, step, error)
+        return region.after
+
+    def _region(self, node: Node, op: Builder, outcome: Outcome) -> Region:
+        if outcome is None or isinstance(outcome, str):
+            raise Declined(outcome or "")
+        results = [outcome] if isinstance(outcome, Tensor) else list(outcome)
+        results += [None] * (len(node.outputs) - len(results))
+        replacements: dict[Tensor, Tensor] = {}
+        for old, new in zip(node.outputs, results, strict=True):
+            if not old.uses:
+                continue
+            if new is None:
+                raise Declined(f"it cannot give {old.name!r}")
+            if not isinstance(new, Tensor):
+                raise Mismatch(f"it returned {type(new).__name__}, not a tensor")
+            if new.dtype != old.dtype != UNKNOWN_TYPE or (new.static and old.static and new.shape != old.shape):
+                raise Mismatch(f"it gives {new.dtype}{list(new.shape)} for {old.dtype}{list(old.shape)}")
+            if old.is_output and (new.is_port or isinstance(new, Constant) or new in replacements.values()):
+                # The output's name must live on, and this tensor cannot take it.
+                if new is node.x and len(node.outputs) == 1:
+                    raise Declined("")
+                new = op.copy(new) if isinstance(new, Constant) else op.Identity(new)
+            replacements[old] = new
+        emitted = set(op.emitted)
+        fresh = [new for new in replacements.values() if new.producer in emitted]
+        region = Region(node, cone(fresh, lambda n: [x for x in n.inputs if x.producer in emitted]), replacements)
+        for unused in emitted.difference(region.after):
+            unused.inputs.clear()
+        if any(x.producer is node for x in region.reads):
+            raise Mismatch("its result reads the node that it replaces")
+        return region
+
+    def _check_progress(self, rule: Rule, region: Region, step: Pass) -> None:
+        """Declines what would undo other rules' work, or go round in a circle."""
+        node, refuses = region.node, self.target.refuses
+        if sum(name == rule.name for name, _ in node.lineage) >= _MOST_REPEATS:
+            raise Declined("it does not settle")
+        if rule.any_opset:
+            return
+        if rule.always:
+            if any(map(refuses, region.after)) and not any(map(refuses, region.before)):
+                raise Declined("")
+            return
+        earlier = {signature(node), *(form for _, form in node.lineage)}
+        if any(signature(new) in earlier and refuses(new) for new in region.after):
+            raise Declined("it leads back to a refused form")
+
+    def _commit(self, rule: Rule, region: Region, step: Pass, error: float) -> None:
+        node = region.node
+        self.journal.rewrite(step.name, rule.name, region, error)
+        lineage = (*node.lineage, (rule.name, None if rule.always else signature(node)))
+        for new in region.after:
+            new.lineage = lineage
+        for old, replacement in region.replacements.items():
+            if replacement.producer in region.after and not replacement.is_output:
+                replacement.name = old.name  # so that the user still finds their tensors
+            self.graph.redirect(old, replacement)
+        heir = region.replacements.get(node.y, node.y).producer
+        if heir in region.after and heir.op == node.op:
+            heir.name, heir.source = node.name, node.source
+        removed = self.graph.remove_unused([node])
+        self.journal.removed(step.name, removed, fixing=step.name != UPGRADE.name)
+        for activations in self.samples or ():
+            for y in (y for gone in removed for y in gone.outputs):
+                del activations[y]
+        self._edits += 1

@@ -1,0 +1,86 @@
+"""Rules, and the passes that group them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from graphfix.errors import unknown
+from graphfix.ir.builder import Builder
+from graphfix.ir.node import Node
+from graphfix.ir.tensor import Tensor
+from graphfix.targets.profile import Target
+
+Outcome: TypeAlias = Tensor | Sequence[Tensor | None] | str | None
+"""What replaces a node's outputs. None, or a reason, declines."""
+RuleFunction: TypeAlias = Callable[[Node, Builder], Outcome]
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: RuleFunction
+    ops: frozenset[str]
+    always: bool = False
+    fixes: str = ""
+    open_shapes: bool = False
+    any_opset: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def summary(self) -> str:
+        return first_line(self.function.__doc__)
+
+    def __call__(self, node: Node, op: Builder) -> Outcome:
+        return self.function(node, op)
+
+
+def rule(
+    *ops: str, always: bool = False, fixes: str = "", open_shapes: bool = False, any_opset: bool = False
+) -> Callable[[RuleFunction], Rule]:
+    """Makes a function the rule for these operators, or for all if none is named.
+
+    A rule runs on nodes that the target refuses, or with `fixes`, on those that it refuses for that kind of reason.
+    With `always` it runs on any node, provided that it does not turn legal nodes into refused ones. It sees only
+    valid nodes of the working opset with fixed shapes, unless `any_opset` or `open_shapes` lets the others in.
+    """
+    for op in ops:
+        if not isinstance(op, str):
+            raise TypeError('Name the operators that the rule is for, as in @rule("Relu").')
+        if not onnx.defs.has(op):
+            raise unknown("operator", op, {schema.name for schema in onnx.defs.get_all_schemas()})
+    return lambda function: Rule(function, frozenset(ops), always, fixes, open_shapes, any_opset)
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """Rules that run together, and have one line in the report."""
+
+    name: str
+    rules: Sequence[Rule]
+    summary: str = ""
+    optional: bool = False
+    """Whether it runs only where the target's profile lists it under `optimize`."""
+    port_type: Callable[[Tensor, Target], np.dtype[Any] | None] | None = None
+    """Chooses another element type for one of the graph's inputs or outputs."""
+
+    @classmethod
+    def of(cls, *modules: ModuleType, name: str = "", **options: Any) -> "Pass":
+        """The rules of these modules, in the order in which they are written, named after the first module."""
+        rules = [value for module in modules for value in vars(module).values() if isinstance(value, Rule)]
+        name = name or modules[0].__name__.rpartition(".")[2]
+        return cls(name, list(dict.fromkeys(rules)), first_line(modules[0].__doc__), **options)
+
+    @cache  # noqa: B019
+    def rules_for(self, op: str) -> Iterable[Rule]:
+        return [rule for rule in self.rules if not rule.ops or op in rule.ops]
+
+
+def first_line(text: str | None) -> str:
+    return (text or "").strip().partition("\n")[0]

@@ -1,0 +1,113 @@
+"""The small expressions with which a profile describes a refused form, such as `axis != x.rank - 1`."""
+
+import ast
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import onnx
+
+from graphfix.errors import Declined, InputError, unknown
+from graphfix.ir.node import Node
+from graphfix.ir.schemas import WORKING_OPSET, schema_of
+from graphfix.ir.tensor import Tensor
+
+_FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, max, min, sum, zip, math.prod)}
+_NAMES = {"x", "y", "inputs", "outputs", *_FUNCTIONS}
+_FIELDS = {"constant", "dtype", "is_input", "is_output", "made_by", "rank", "read_by", "shape", "size", "uses", "value"}
+_SYNTAX = (
+    *(ast.Expression, ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Call),
+    *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.GeneratorExp, ast.comprehension),
+    *(ast.boolop, ast.cmpop, ast.expr_context, ast.Not, ast.USub),
+    *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
+)
+_ONES = ("dilations", "strides")
+
+
+class Condition:
+    """Python's syntax for arithmetic and comparisons, over one node's attributes and tensors, and nothing else."""
+
+    def __init__(self, text: str, ops: Iterable[str]) -> None:
+        self.text = " ".join(text.split())
+        try:
+            tree = ast.parse(self.text, mode="eval")
+        except (SyntaxError, ValueError, RecursionError) as error:
+            raise InputError(f"The condition {self.text!r} is malformed: {getattr(error, 'msg', error)}.") from None
+        parts = list(ast.walk(tree))
+        bound = {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+        names = _NAMES | bound | {name for op in ops for name in _parameters(op)}
+        for part in parts:
+            calls_other = isinstance(part, ast.Call) and getattr(part.func, "id", "") not in _FUNCTIONS
+            if not isinstance(part, _SYNTAX) or calls_other:
+                raise InputError(f"The condition {self.text!r} may only compare, add and call {', '.join(_FUNCTIONS)}.")
+            if isinstance(part, ast.Name) and part.id not in names:
+                raise unknown("name", part.id, names)
+            if isinstance(part, ast.Attribute) and part.attr not in _FIELDS:
+                raise unknown("tensor field", part.attr, _FIELDS)
+        self._code = compile(tree, "<profile>", "eval")
+
+    def holds(self, node: Node) -> bool:
+        try:
+            return bool(eval(self._code, _Facts(node)))
+        except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError, Declined) as error:
+            if not node.readable or not node.static:  # such a node is judged again once it is in the working form
+                return False
+            raise InputError(f"The profile's condition {self.text!r} fails on {node.origin!r}: {error}.") from None
+
+
+class _TensorFacts:
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def __getattr__(self, field: str) -> Any:
+        tensor = self._tensor
+        match field:
+            case "shape":
+                return list(tensor.shape)
+            case "dtype":
+                return tensor.dtype.name
+            case "value":
+                return tensor.values.tolist() if tensor.constant else None
+            case "made_by":
+                return tensor.producer.op if tensor.producer else ""
+            case "read_by":
+                return [node.op for node in tensor.consumers]
+        return getattr(tensor, field)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _TensorFacts) and self._tensor is other._tensor
+
+
+class _Facts(dict[str, Any]):
+    """Looks each name up on the node, only when the condition reaches it."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(_FUNCTIONS, __builtins__={})
+        self._node = node
+
+    def __missing__(self, name: str) -> Any:
+        node = self._node
+        if name in ("x", "y"):
+            return _TensorFacts(getattr(node, name))
+        if name in ("inputs", "outputs"):
+            return [_TensorFacts(tensor) for tensor in getattr(node, name) if tensor.name]
+        for index, parameter in enumerate(node.schema.inputs if node.schema else ()):
+            if parameter.name == name:
+                tensor = node.input(index)
+                return None if tensor is None else _TensorFacts(tensor)
+        value = node.attr(name)
+        return self._implied(name) if value is None else node.axis if name == "axis" else value
+
+    def _implied(self, name: str) -> Any:
+        """Defaults that the specification gives only in words."""
+        node, axes = self._node, self._node.x.rank - 2
+        if name == "kernel_shape":
+            return list(node.inputs[1].shape[2:])
+        if name == "perm":
+            return list(reversed(range(node.x.rank)))
+        return [1] * axes if name in _ONES else [0] * 2 * axes if name == "pads" else None
+
+
+def _parameters(op: str) -> list[str]:
+    schema = schema_of(op, WORKING_OPSET) or schema_of(op, onnx.defs.onnx_opset_version())
+    return [*schema.defaults, *(parameter.name for parameter in schema.inputs)] if schema else []

@@ -1,0 +1,147 @@
+"""A target, and the one question that everything asks it: does it take this node?"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphfix.errors import Declined
+from graphfix.ir.node import Node
+from graphfix.ir.opsets import restate
+from graphfix.ir.tensor import UNKNOWN_TYPE, Constant, Tensor
+from graphfix.targets.conditions import Condition
+
+EVIDENCE = {
+    "simulator": "the vendor's simulator and compiler, not a board",
+    "compiler": "the vendor's compiler, not its simulator or a board",
+    "documents": "the vendor's documents alone, not its toolchain or a board",
+}
+
+
+@dataclass(frozen=True)
+class Refusal:
+    kind: str
+    """invalid, operator, shape, form, rank, type or opset."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class Limit:
+    id: str
+    ops: tuple[str, ...]
+    """Empty for a limit on every operator."""
+    when: Condition | None
+    why: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    description: str
+    evidence: str
+    opset: int
+    ir_version: int
+    operators: frozenset[str] | None = None
+    types: frozenset[np.dtype[Any]] | None = None
+    max_rank: int | None = None
+    static_shapes: bool = True
+    limits: tuple[Limit, ...] = ()
+    optimize: tuple[str, ...] = ()
+    """The optional passes that pay on this target."""
+    toolchain: str = ""
+    sources: Mapping[str, str] = field(default_factory=dict)
+
+    def takes(self, dtype: DTypeLike) -> bool:
+        return self.types is None or np.dtype(dtype) in self.types
+
+    def refuses(self, node: Node, kind: str = "") -> bool:
+        """Whether the target refuses the node: for any reason, or for one of this kind."""
+        if kind:
+            return any(_CHECKS[kind](self, node))
+        return any(self.refusals(node))
+
+    def refusals(self, node: Node) -> Iterator[Refusal]:
+        for kind, reasons in _CHECKS.items():
+            for reason in reasons(self, node):
+                yield Refusal(kind, reason)
+
+    def _invalid(self, node: Node) -> Iterator[str]:
+        if node.invalid:
+            yield f"the node is not valid ONNX: {node.invalid}"
+
+    def _operator(self, node: Node) -> Iterator[str]:
+        bans = [limit.why for limit in self._limits_by_op.get(node.op, ()) if limit.when is None]
+        if node.domain:
+            yield f"it is a custom operator, from domain {node.domain}"
+        elif bans:
+            yield from bans
+        elif self.operators is not None and node.op not in self.operators:
+            yield f"{self.name} has no {node.op}"
+
+    def _shape(self, node: Node) -> Iterator[str]:
+        if self.static_shapes and not node.static:
+            yield "a shape here depends on the data"
+
+    def _form(self, node: Node) -> Iterator[str]:
+        for limit in (*self._limits_by_op.get(node.op, ()), *self._limits_by_op.get("", ())):
+            if limit.when and limit.when.holds(node):
+                yield limit.why
+
+    def _rank(self, node: Node) -> Iterator[str]:
+        for tensor in node.tensors if self.max_rank else ():
+            # A port keeps its shape, so the Reshape at the border is all that can be done for it.
+            if tensor.rank > (self.max_rank or 0) and not (tensor.is_port and node.op == "Reshape"):
+                yield f"it has a tensor of rank {tensor.rank}, and the limit is {self.max_rank}"
+                return
+
+    def _type(self, node: Node) -> Iterator[str]:
+        for dtype in dict.fromkeys(tensor.dtype for tensor in self.mistyped(node)):
+            yield f"{self.name} does not compute in {dtype}"
+
+    def _opset(self, node: Node) -> Iterator[str]:
+        try:
+            restate(node, self.opset)
+        except Declined as reason:
+            yield str(reason)
+
+    def mistyped(self, node: Node) -> list[Tensor]:
+        """The tensors of a type that the target lacks, less those for which ONNX allows no other."""
+        types, schema = self.types, node.schema
+        if types is None or schema is None:
+            return []
+        inputs = [
+            x
+            for index, x in enumerate(node.operands)
+            if x.dtype not in types
+            and node.op != "Cast"  # the way out of a type: the fault, if any, is its producer's
+            and not (isinstance(x, Constant) and len(schema.input(index).dtypes) == 1)
+        ]
+        outputs = [
+            y
+            for index, y in enumerate(node.outputs)
+            if y.dtype not in types and (len(schema.output(index).dtypes) > 1 or node.op in ("Shape", "Size"))
+        ]
+        return [tensor for tensor in (*inputs, *outputs) if tensor.dtype != UNKNOWN_TYPE]
+
+    @cached_property
+    def _limits_by_op(self) -> dict[str, list[Limit]]:
+        table: dict[str, list[Limit]] = {}
+        for limit in self.limits:
+            for op in limit.ops or ("",):
+                table.setdefault(op, []).append(limit)
+        return table
+
+
+_CHECKS = {
+    "invalid": Target._invalid,
+    "operator": Target._operator,
+    "shape": Target._shape,
+    "form": Target._form,
+    "rank": Target._rank,
+    "type": Target._type,
+    "opset": Target._opset,
+}

@@ -1,0 +1,74 @@
+"""Compares a whole model with the original, end to end."""
+
+from collections.abc import Mapping, Sequence
+
+from graphfix.errors import Unrunnable
+from graphfix.files.model import Model
+from graphfix.ir.importer import import_graph
+from graphfix.ir.runtime import Value
+from graphfix.reports.findings import Comparison
+from graphfix.reports.records import OutputError
+from graphfix.verify.lockstep import Lockstep
+from graphfix.verify.reference import Reference, answers
+from graphfix.verify.tolerance import MODEL, error_between, tolerance_for
+
+
+def compare_with(reference: Reference, model: Model, every_rewrite_checked: bool) -> Comparison:
+    """Where the rewrites were not checked one by one, what a dead output hides is looked for inside the graphs."""
+    if reference.obstacle:
+        return Comparison(obstacle=reference.obstacle)
+    if mismatch := _port_mismatch(reference.model, model):
+        return Comparison(obstacle=mismatch)
+    comparison = Comparison(notes=list(reference.notes))
+    # A model from elsewhere gets the allowance that the original gets. A model of ours must run as it stands.
+    graph = None if every_rewrite_checked else import_graph(model, reference.shapes)
+    worst: dict[str, OutputError] = {}
+    try:
+        for sample, expected in zip(reference.samples, reference.outputs, strict=True):
+            errors = _errors(reference, expected, answers(model, graph, sample)[0])
+            if any(output.error > output.tolerance for output in errors):
+                lockstep = Lockstep(reference.model, model, reference.shapes, sample, errors[0].tolerance)
+                errors = _errors(reference, expected, lockstep.outputs()) if lockstep.realigned else errors
+                failing = [output.name for output in errors if output.error > output.tolerance]
+                if failing:
+                    comparison.first_difference = comparison.first_difference or lockstep.first_difference(failing)
+                else:
+                    comparison.notes.append(_NEAR_TIES)
+            worst |= {e.name: e for e in errors if e.name not in worst or e.error > worst[e.name].error}
+        comparison.outputs = list(worst.values())
+        if dead := reference.dead_outputs:
+            comparison.notes.append(_DEAD.format(", ".join(map(repr, dead))))
+            if comparison.equivalent and not every_rewrite_checked:
+                tolerance = comparison.outputs[0].tolerance
+                lockstep = Lockstep(reference.model, model, reference.shapes, reference.samples[0], tolerance)
+                comparison.first_difference = lockstep.hidden_difference(dead)
+    except Unrunnable as cause:
+        return Comparison(obstacle=f"onnxruntime cannot run the second model. {cause}")
+    comparison.notes = list(dict.fromkeys(comparison.notes))
+    return comparison
+
+
+_NEAR_TIES = (
+    "A near-tie fell the other way in a step that rounds, ranks or selects. "
+    "The tensors before such steps agree, and given the same ones, so do the outputs."
+)
+_DEAD = (
+    "Output {} is constant, empty or NaN on the sample inputs, so the check rests on the tensors inside. "
+    "Give real inputs with --inputs for a stronger one."
+)
+
+
+def _errors(reference: Reference, expected: Mapping[str, Value], actual: Mapping[str, Value]) -> Sequence[OutputError]:
+    tolerance = tolerance_for(reference.dtypes, MODEL)
+    return [OutputError(name, error_between(value, actual[name]), tolerance) for name, value in expected.items()]
+
+
+def _port_mismatch(first: Model, second: Model) -> str:
+    for role, ours, theirs in (
+        ("inputs", first.inputs, second.inputs),
+        ("outputs", first.skeleton.graph.output, second.skeleton.graph.output),
+    ):
+        names, others = (sorted({port.name for port in ports}) for ports in (ours, theirs))
+        if names != others:
+            return f"the first has {role} {names}, and the second has {others}."
+    return ""

@@ -1,0 +1,54 @@
+"""Seeded inputs for a model whose user gave none."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphfix.families import MOVEMENT_OPS
+from graphfix.files.inputs import Sample
+from graphfix.ir.graph import Graph
+from graphfix.ir.runtime import Value
+from graphfix.ir.tensor import Tensor
+
+# For floats, then for integers that index nothing. Masks, say, make sense only with the later ones.
+_RANGES = [((-1, 1), (0, 8)), ((0, 1), (0, 2)), ((0, 255), (1, 2))]
+
+
+def candidate_samples(graph: Graph) -> Iterator[Sample]:
+    """Samples to try in turn, until one gives lively outputs."""
+    for seed, (floats, integers) in enumerate(_RANGES):
+        random = np.random.default_rng(seed)
+        sample = {}
+        for x in graph.inputs:
+            if x.dtype.kind in "iu":
+                rows = _table_rows(x) or (np.iinfo(x.dtype).max + 1 if x.dtype.itemsize == 1 else 0)
+                values = random.integers(*((0, rows) if rows else integers), x.shape)
+            elif x.dtype.kind in "bO":
+                values = random.integers(0, 2, x.shape).astype(str if x.dtype.kind == "O" else bool)
+            else:
+                values = floats[0] + (floats[1] - floats[0]) * random.random(x.shape, np.float32)
+            sample[x.name] = np.asarray(values).astype(x.dtype)
+        yield sample
+
+
+def is_lively(output: Value) -> bool:
+    """Whether a wrong result could show in this output: it is not empty, all NaN or one value throughout."""
+    if not isinstance(output, np.ndarray) or output.dtype.kind not in "biuf":
+        return True
+    if output.size == 0 or np.isnan(output).mean() > 0.25:
+        return False
+    return output.size == 1 or bool((output != output.flat[0]).any())
+
+
+def _table_rows(indices: Tensor) -> int:
+    """The length of the shortest table that these values index, or 0."""
+    lengths, seen, pending = [], set(), [indices]
+    while pending:
+        x = pending.pop()
+        for node in set(x.consumers) - seen:
+            seen.add(node)
+            if node.op in ("Gather", "GatherElements") and node.inputs[1] is x and node.x.static and node.x.rank:
+                lengths.append(node.x.shape[node.axis % node.x.rank])
+            elif (node.op in MOVEMENT_OPS or node.op == "Cast") and node.x is x:
+                pending += node.outputs
+    return min(lengths, default=0)

@@ -1,0 +1,85 @@
+"""How far apart two results are, measured so that large values cannot hide errors in small ones."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from graphfix.files.weights import Array
+from graphfix.ir.runtime import Value
+
+EXACT = 0.0
+REWRITE = 1e-4
+MODEL = 1e-3
+HALF_PRECISION = 2e-2
+
+_FEWEST_IN_A_SLICE = 8
+_SAMPLED = 4096
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+
+
+def tolerance_for(dtypes: Iterable[np.dtype[Any]], usual: float) -> float:
+    return HALF_PRECISION if any(dtype.name in ("float16", "bfloat16") for dtype in set(dtypes)) else usual
+
+
+def error_between(expected: Value, actual: Value, exact: bool = False) -> float:
+    """The largest error, relative to each value and the size of its neighbours. Infinite if no tolerance would do."""
+    if isinstance(expected, list | dict) or expected is None:
+        return _between_containers(expected, actual, exact)
+    if not isinstance(actual, np.ndarray) or expected.shape != actual.shape:
+        return math.inf
+    if np.array_equal(expected, actual):
+        return 0.0
+    if expected.dtype.kind in "biuOUS":
+        return math.inf
+    want, have = (array.astype(np.promote_types(array.dtype, np.float32), copy=False) for array in (expected, actual))
+    with np.errstate(all="ignore"):
+        gap = np.abs(want - have)
+        if not np.isfinite(gap.max()):
+            finite = np.isfinite(want)
+            if not np.array_equal(want[~finite], have[~finite], equal_nan=True) or not np.isfinite(have[finite]).all():
+                return math.inf
+            want, gap = np.where(finite, want, 0), np.where(finite, gap, 0)
+        if not gap.any():
+            return 0.0
+        size = np.abs(want)
+        mean = float(size.mean(dtype=np.float64))
+        if not exact:
+            gap = gap - _ROUNDING * mean  # what cancellation leaves of values that should be zero
+        return max(float((gap / (size + _local_scale(size, mean))).max()), 0.0)
+
+
+def _between_containers(expected: Any, actual: Any, exact: bool) -> float:
+    if type(expected) is not type(actual) or len(expected or ()) != len(actual or ()):
+        return math.inf
+    if isinstance(expected, dict):
+        return error_between(*(np.array([entries.get(key) for key in expected]) for entries in (expected, actual)))
+    return max((error_between(a, b, exact) for a, b in zip(expected or (), actual or (), strict=True)), default=0.0)
+
+
+def _local_scale(size: Array, mean: float) -> Array | float:
+    """For each element, the mean size of the smallest row, column or channel through it."""
+    if not mean:
+        return 1e-3
+    scale: Any = mean
+    axes = [axis for axis, length in enumerate(size.shape) if length > 1]
+    for axis in axes:
+        if size.size // size.shape[axis] < _FEWEST_IN_A_SLICE:
+            scale = np.minimum(scale, _small_value(size, mean))
+            continue
+        others = tuple(other for other in range(size.ndim) if other != axis)
+        means = size.mean(others, keepdims=True)
+        if means.min() < mean / 100:
+            # A slice that a Relu has nearly emptied holds the remains of large values, not small ones.
+            emptied = np.count_nonzero(size, others, keepdims=True) * 2 < size.size // size.shape[axis]
+            means = np.where(emptied, np.maximum(means, mean / 100), means)
+        scale = np.minimum(scale, means)
+    return scale  # type: ignore[no-any-return]
+
+
+def _small_value(size: Array, mean: float) -> float:
+    present = size[size > 0]
+    if len(present) > _SAMPLED:
+        present = present[np.random.default_rng(0).integers(len(present), size=_SAMPLED)]
+    return float(np.sort(present)[len(present) // 10]) if len(present) else mean

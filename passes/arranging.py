@@ -1,0 +1,72 @@
+"""Builds data movement from the few operators that every target has."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graphfix import Builder, Tensor
+
+# Past this many pieces, one Gather is smaller than the Slices.
+MOST_PIECES = 16
+
+
+def as_range(indices: Sequence[int]) -> range | None:
+    step = indices[1] - indices[0] if len(indices) > 1 else 1
+    positions = range(indices[0], indices[-1] + step, step) if step and indices else None
+    return positions if positions is not None and list(positions) == list(indices) else None
+
+
+def runs(indices: ArrayLike, most: int = MOST_PIECES) -> list[range] | None:
+    """The indices as stretches of consecutive ones, if there are few."""
+    values = np.asarray(indices)
+    breaks = np.flatnonzero(np.diff(values) != 1) + 1
+    if len(breaks) >= most:
+        return None
+    return [range(int(run[0]), int(run[-1]) + 1) for run in np.split(values, breaks)]
+
+
+def take(op: Builder, x: Tensor, axis: int, indices: ArrayLike) -> Tensor:
+    """x at these positions along one axis."""
+    values = np.asarray(indices, np.int64)
+    if (positions := as_range(values.tolist())) is not None:
+        return op.slice(x, {axis: positions})
+    if pieces := runs(values):
+        return op.concat([op.slice(x, {axis: piece}) for piece in pieces], axis)
+    return op.Gather(x, values, axis=axis)
+
+
+def inverse(perm: Sequence[int]) -> list[int]:
+    return sorted(range(len(perm)), key=perm.__getitem__)
+
+
+def to_position(rank: int, axis: int, position: int) -> list[int]:
+    """The permutation that moves one axis and keeps the order of the rest."""
+    others = [other for other in range(rank) if other != axis]
+    return [*others[:position], axis, *others[position:]]
+
+
+def with_size(shape: Sequence[int], axis: int, size: int) -> list[int]:
+    return [size if other == axis else length for other, length in enumerate(shape)]
+
+
+def along(values: ArrayLike, axis: int, rank: int) -> np.ndarray:
+    """A vector shaped to broadcast along one axis."""
+    return np.reshape(values, with_size([1] * rank, axis, -1))
+
+
+def pad(
+    op: Builder,
+    x: Tensor,
+    widths: Mapping[int, tuple[int, int]],
+    value: Tensor | float | None = None,
+    mode: str = "constant",
+) -> Tensor:
+    if not any(map(any, widths.values())):
+        return x
+    pads = [widths.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(x.rank)]
+    return op.Pad(x, pads, value, mode=mode)
+
+
+def expand(op: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
+    return op.reshape(x, shape) if x.size == np.prod(shape) else op.Expand(x, list(shape))

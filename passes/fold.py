@@ -1,0 +1,24 @@
+"""Computes whatever follows from constants and shapes, and resolves each If on a constant."""
+
+from graphfix import Builder, Node, Outcome, rule
+
+
+@rule(always=True, open_shapes=True, any_opset=True)
+def fold_constants(node: Node, op: Builder) -> Outcome:
+    """A stored constant in place of its computation, unless that would inflate the file."""
+    if not node.foldable or (node.op == "DequantizeLinear" and not op.target.refuses(node)):
+        return None
+    readers = [reader for y in node.outputs for reader in y.consumers]
+    if all(reader.foldable and reader.op != "DequantizeLinear" for reader in readers) and not any(
+        y.is_output for y in node.outputs
+    ):
+        return None  # it goes when its readers are folded
+    return op.folded(node)
+
+
+@rule("If", always=True, open_shapes=True, any_opset=True)
+def take_branch(node: Node, op: Builder) -> Outcome:
+    """The branch that a constant condition selects."""
+    if not node.x.constant:
+        return None
+    return op.inline(node.attr("then_branch" if node.x.values.item() else "else_branch"), node.scope, node.opset)

@@ -1,0 +1,24 @@
+"""Turns Gather with a constant index, as in x[:, 1], into Slice."""
+
+from graphfix import Builder, Node, Outcome, rule
+
+from .arranging import as_range, take
+
+
+@rule("Gather", always=True)
+def regular_gather_to_slice(node: Node, op: Builder) -> Outcome:
+    """One index, or evenly spaced ones, as a Slice."""
+    indices = node.inputs[1]
+    if not indices.constant or not node.y.size:
+        return None
+    positions = as_range([index % node.x.shape[node.axis] for index in node.ints(1)])
+    return None if positions is None else op.reshape(op.slice(node.x, {node.axis: positions}), node.y.shape)
+
+
+@rule("Gather")
+def flatten_constant_indices(node: Node, op: Builder) -> Outcome:
+    """Any constant indices as a vector of positive ones, or as a few Slices."""
+    if not node.inputs[1].constant:
+        return None
+    indices = node.inputs[1].values.ravel() % node.x.shape[node.axis]
+    return op.reshape(take(op, node.x, node.axis, indices), node.y.shape)

@@ -1,0 +1,14 @@
+"""Moves Softmax to the last axis, the only one on which all opsets and toolchains agree."""
+
+from graphfix import Builder, Node, Outcome, rule
+
+from .arranging import inverse, to_position
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def softmax_on_last_axis(node: Node, op: Builder) -> Outcome:
+    last = node.x.rank - 1
+    if node.axis == last:
+        return None
+    perm = to_position(node.x.rank, node.axis, last)
+    return op.transpose(op.like(node, [op.transpose(node.x, perm)], axis=last)[0], inverse(perm))
