@@ -1,7 +1,7 @@
 """Installed packages, this one included, add passes and targets through entry points."""
 
 from functools import cache
-from importlib.metadata import EntryPoints, entry_points
+from importlib.metadata import entry_points
 from typing import Any
 
 from graphfix.errors import InputError
@@ -20,5 +20,5 @@ def offered(group: str) -> list[Any]:
 
 
 @cache
-def _installed() -> EntryPoints:
+def _installed() -> Any:
     return entry_points()

@@ -184,8 +184,8 @@ def _damaged(tensor: onnx.TensorProto) -> InputError:
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from model.graph.initializer
     sparse = list(model.graph.sparse_initializer)
-    for owner in (model.graph, *model.functions):
-        for node in nested_nodes(owner.node):
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        for node in nested_nodes(nodes):
             for attribute in node.attribute:
                 if attribute.HasField("t"):
                     yield attribute.t

@@ -15,7 +15,7 @@ Bounds: TypeAlias = tuple[float, float]
 
 _CHOOSING_OPS = MOVEMENT_OPS | {"Max", "Min", "ReduceMax", "ReduceMin"}
 _ARITHMETIC = {"Add": lambda a, b: a + b, "Sub": lambda a, b: a - b, "Mul": lambda a, b: a * b}
-_ROUNDING = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.round}
+_ROUNDING: dict[str, np.ufunc] = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint}
 _FOLLOWED = _CHOOSING_OPS | {
     *_ARITHMETIC,
     *_ROUNDING,

@@ -89,13 +89,13 @@ class Builder:
             tensors.update(zip(entry.output, self.folded(node) or node.outputs, strict=True))
         return [tensors.get(port.name, tensors[""]) for port in body.output]
 
-    def function_body(self, node: Node) -> list[Tensor | None]:
+    def function_body(self, node: Node) -> list[Tensor]:
         """Emits the operator's definition in terms of others, as the ONNX specification gives it."""
         body, opset = definition_of(node)
         scope = dict(
             zip([port.name for port in body.input], [*node.inputs, *[absent()] * len(body.input)], strict=False)
         )
-        return [*self.inline(body, scope, opset)][: len(node.outputs)]
+        return self.inline(body, scope, opset)[: len(node.outputs)]
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         return self._store(np.asarray(values, dtype, order="C"))

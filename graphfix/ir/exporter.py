@@ -11,6 +11,7 @@ from graphfix.files.weights import Weight, is_large
 from graphfix.ir.graph import Graph
 from graphfix.ir.infer import type_proto
 from graphfix.ir.node import Node
+from graphfix.ir.part import Part
 from graphfix.ir.tensor import OPEN, UNKNOWN_TYPE, Constant, Tensor
 
 _NODE_METADATA_SINCE_IR = 10
@@ -18,50 +19,48 @@ _NODE_METADATA_SINCE_IR = 10
 _UNSAFE = re.compile(r"[^A-Za-z0-9_./:-]")
 
 
-def export_graph(graph: Graph, opset: int, ir_version: int) -> Model:
+def export_graph(graph: Graph, opset: int, ir_version: int, part: Part | None = None) -> Model:
     """Every standard node must already be in the form that `opset` defines."""
+    part = part or Part(graph.nodes, graph.inputs, graph.outputs)
     proto = copy_without(graph.shell, "graph", "opset_import")
     proto.ir_version = ir_version
     proto.graph.CopyFrom(copy_without(graph.shell.graph, "input", "output", "quantization_annotation"))
     proto.graph.name = proto.graph.name or "main"
-    domains = {entry.domain for node in graph.nodes for entry in (node, *node.inner_nodes)} - {"", "ai.onnx"}
+    domains = {domain for node in part.nodes for domain in node.custom_domains}
     versions = {"": opset} | {domain: opsets_of(graph.shell)[domain] for domain in sorted(domains)}
     proto.opset_import.extend(helper.make_opsetid(*entry) for entry in versions.items())
 
-    tensors = dict.fromkeys([*graph.inputs, *(t for node in graph.nodes for t in node.tensors), *graph.outputs])
-    names = {tensor: _safe_name(tensor, graph) for tensor in tensors}
+    tensors = dict.fromkeys([*part.inputs, *(t for node in part.nodes for t in node.tensors), *part.outputs])
+    for tensor in tensors:
+        if not tensor.is_port and _UNSAFE.search(tensor.name):
+            tensor.name = graph.fresh_name(_UNSAFE.sub("_", tensor.name))
     node_names: set[str] = set()
-    for node in graph.nodes:
-        entry = _node(node, names, ir_version)
-        entry.name = _UNSAFE.sub("_", node.name)
-        if entry.name in node_names:
-            entry.name += f"_{len(node_names)}"
-        node_names.add(entry.name)
-        proto.graph.node.append(entry)
+    for node in part.nodes:
+        node.name = _UNSAFE.sub("_", node.name)
+        while node.name in node_names:
+            node.name += f"_{len(node_names)}"
+        node_names.add(node.name)
+        proto.graph.node.append(_node(node, ir_version))
 
     weights: dict[str, Weight] = {}
-    for tensor, name in names.items():
+    ports = {*part.inputs, *part.outputs}
+    for tensor in tensors:
         if isinstance(tensor, Constant) and is_large(tensor.dtype, tensor.shape):
-            weights[name] = tensor.weight
+            weights[tensor.name] = tensor.weight
         elif isinstance(tensor, Constant):
-            proto.graph.initializer.append(numpy_helper.from_array(tensor.values, name))
-        elif tensor.ranked and not tensor.is_port:
-            proto.graph.value_info.add(name=name, type=type_proto(tensor))
-    proto.graph.input.extend(_port(x, graph.shell.graph.input) for x in graph.inputs)
-    proto.graph.output.extend(_port(y, graph.shell.graph.output) for y in graph.outputs)
+            proto.graph.initializer.append(numpy_helper.from_array(tensor.values, tensor.name))
+        elif tensor.ranked and tensor not in ports:
+            proto.graph.value_info.add(name=tensor.name, type=type_proto(tensor))
+    proto.graph.input.extend(_port(x, graph.shell.graph.input) for x in part.inputs)
+    proto.graph.output.extend(_port(y, graph.shell.graph.output) for y in part.outputs)
     return Model(proto, weights)
 
 
-def _safe_name(tensor: Tensor, graph: Graph) -> str:
-    if tensor.is_port or not _UNSAFE.search(tensor.name):
-        return tensor.name
-    return graph.fresh_name(_UNSAFE.sub("_", tensor.name))
-
-
-def _node(node: Node, names: dict[Tensor, str], ir_version: int) -> onnx.NodeProto:
-    entry = node.proto([names.get(x, "") for x in node.operands], [names.get(y, "") for y in node.outputs])
+def _node(node: Node, ir_version: int) -> onnx.NodeProto:
+    entry = node.proto([x.name for x in node.operands], [y.name for y in node.outputs])
+    entry.name = node.name
     if node.captured:
-        _rename_inside(entry, {inner: names[x] for inner, x in node.scope.items()})
+        _rename_inside(entry, {inner: x.name for inner, x in node.scope.items()})
     if node.source and node.source.doc_string:
         entry.doc_string = node.source.doc_string
     if node.source and ir_version >= _NODE_METADATA_SINCE_IR:

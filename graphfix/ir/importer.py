@@ -76,7 +76,8 @@ def captured_names(node: onnx.NodeProto) -> tuple[str, ...]:
 
 
 def _defined_names(graph: onnx.GraphProto) -> Iterator[str]:
-    yield from (entry.name for entry in (*graph.input, *graph.initializer))
+    yield from (port.name for port in graph.input)
+    yield from (tensor.name for tensor in graph.initializer)
     yield from (name for node in graph.node for name in node.output)
 
 

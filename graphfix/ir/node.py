@@ -12,7 +12,7 @@ from onnx import helper
 
 from graphfix import limits
 from graphfix.families import RANDOM_OPS
-from graphfix.files.model import bodies, nested_nodes
+from graphfix.files.model import bodies, nested_nodes, standard
 from graphfix.ir.schemas import WORKING_OPSET, Schema, make_attribute, schema_of
 from graphfix.ir.tensor import Tensor
 
@@ -24,8 +24,8 @@ class Node(gs.Node):
     name: str
     domain: str
     attrs: dict[str, Any]
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    inputs: list[Tensor]  # type: ignore[assignment]
+    outputs: list[Tensor]  # type: ignore[assignment]
 
     captured: tuple[str, ...] = ()
     """The names by which the node's bodies know its last inputs."""
@@ -142,6 +142,10 @@ class Node(gs.Node):
         return [node for body in bodies(onnx.NodeProto(attribute=graphs)) for node in nested_nodes(body.node)]
 
     @property
+    def custom_domains(self) -> set[str]:
+        return {self.domain, *(standard(node.domain) for node in self.inner_nodes)} - {""}
+
+    @property
     def random(self) -> bool:
         training = self.input(2) if self.op == "Dropout" else None
         if training is not None:
@@ -165,4 +169,4 @@ class Node(gs.Node):
 def _hashable(value: Any) -> Hashable:
     if isinstance(value, onnx.AttributeProto):
         return value.SerializeToString()
-    return tuple(value) if isinstance(value, list) else value  # type: ignore[no-any-return]
+    return tuple(value) if isinstance(value, list) else value

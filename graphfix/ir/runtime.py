@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 from onnx import helper
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from graphfix.errors import Unrunnable
 from graphfix.families import RANDOM_OPS
@@ -85,7 +84,7 @@ def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[st
     _pin_seeds([proto])
     inputs = [_port(name, value) for name, value in zip(names, values, strict=True) if name]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
-    opsets = {"": WORKING_OPSET} | {inner.domain: 1 for inner in node.inner_nodes if inner.domain}
+    opsets = {"": WORKING_OPSET} | dict.fromkeys(node.custom_domains, 1)
     # The operator's own version is one that onnxruntime may know even where the file's opset is too new for it.
     opsets[node.domain] = max(node.schema.since, 7) if node.schema and not node.inner_nodes else node.opset
     model = helper.make_model(
@@ -98,7 +97,7 @@ def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[st
             session = _session(model, threaded=node.op in _THREADED_OPS)
             return lambda feeds: session.run(None, feeds), names
         except Exception as error:
-            if not isinstance(error, NoKernel) and "ValidateOpsetForDomain" not in str(error):
+            if not re.search("NOT_IMPLEMENTED|ValidateOpsetForDomain", str(error)):
                 raise
     # onnxruntime lacks some valid forms, such as Conv in float64. ONNX's own implementation has them.
     from onnx.reference import ReferenceEvaluator

@@ -22,13 +22,12 @@ class Parameter:
     group: str
     """Parameters of one group have the same element type."""
     dtypes: frozenset[np.dtype[Any]]
-    optional: bool
-    variadic: bool
 
 
 @dataclass(frozen=True)
 class Schema:
-    definition: defs.OpSchema
+    definition: Any
+    """An onnx.defs.OpSchema, whose type stubs lack much of it."""
     since: int
     inputs: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]
@@ -45,14 +44,13 @@ class Schema:
 @cache
 def schema_of(op: str, opset: int, domain: str = "") -> Schema | None:
     try:
-        definition = defs.get_schema(op, opset, domain)
+        definition: Any = defs.get_schema(op, opset, domain)
     except (defs.SchemaError, TypeError):
         return None
 
     def parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
         dtypes = frozenset(_DTYPES[name] for name in formal.types if name in _DTYPES)
-        option = formal.option.name
-        return Parameter(formal.name, formal.type_str, dtypes, option == "Optional", option == "Variadic")
+        return Parameter(formal.name, formal.type_str, dtypes)
 
     attributes = definition.attributes.items()
     return Schema(

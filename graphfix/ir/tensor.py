@@ -79,7 +79,7 @@ class Tensor(gs.Tensor):
         return self.constant and bool((self.values == number).all())
 
 
-class Variable(Tensor, gs.Variable):
+class Variable(Tensor, gs.Variable):  # type: ignore[misc]
     """An input of the graph, or an output of a node."""
 
     def __init__(self, name: str, dtype: np.dtype[Any] = UNKNOWN_TYPE, shape: tuple[int, ...] | None = None) -> None:
@@ -112,8 +112,8 @@ class Constant(Tensor, gs.Constant):  # type: ignore[misc]
         gs.Constant.__init__(self, name, weight if isinstance(weight, np.ndarray) else np.empty(0))
         self.weight, self.dtype, self.shape = weight, weight.dtype, weight.shape
 
-    @property
-    def values(self) -> Array:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def values(self) -> Array:
         return values_of(self.weight)
 
 

@@ -61,6 +61,30 @@ class Difference:
     op: str
 
 
+@dataclass(frozen=True)
+class VendorVerdict:
+    """What a vendor's own toolchain made of the result."""
+
+    toolchain: str
+    verdict: str
+    """ok, wrong or rejected."""
+    stage: str
+    cause: str
+    node: str = ""
+    op: str = ""
+    log: str = ""
+    """Where the toolchain's output is kept."""
+
+    @property
+    def sentence(self) -> str:
+        if self.verdict == "ok":
+            built = ", and it compiles for the board" if self.stage == "compile" else ""
+            return f"{self.toolchain} imports it, its simulator computes the original's numbers{built}."
+        fault = "computes other numbers" if self.verdict == "wrong" else f"fails to {self.stage} it"
+        culprit = f" The first node at fault is {self.op} {self.node!r}." if self.node else ""
+        return f"{self.toolchain} {fault}: {self.cause.rstrip('.')}.{culprit}"
+
+
 def by_cause(blockers: Iterable[Blocker]) -> list[list[Blocker]]:
     """Blockers that differ only in their node, together, with the commonest first."""
     groups: dict[object, list[Blocker]] = {}

@@ -54,7 +54,7 @@ def take_reference(model: Model, graph: Graph, given: Sequence[Sample]) -> Refer
     if reference.outputs:
         reference.obstacle = ""
         return reference
-    if not any(entry.domain for node in graph.nodes for entry in (node, *node.inner_nodes)):
+    if not any(node.custom_domains for node in graph.nodes):
         raise InputError(f"onnxruntime cannot run the model. Check it, and its input shapes. {reference.obstacle}")
     reference.samples = [first or {}]
     reference.obstacle = f"onnxruntime cannot run the original. {reference.obstacle}"

@@ -111,7 +111,7 @@ class Region:
             return
         fewest = min(np.size(real[x]) if x in real else x.size for x in free)
         for draw in range(4 if fewest < _FEW_VALUES else 1):
-            values = {x: real[x] if x in real else x.values for x in kept}
+            values = {x: x.values if x.constant else real[x] for x in kept}
             for index, x in enumerate(free):
                 seed = 2 * (index + draw // 2 * len(free)) + draw % 2
                 values[x] = stress_values(x, real.get(x), seed, infinite=self.tolerance == EXACT)

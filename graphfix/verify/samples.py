@@ -7,6 +7,7 @@ import numpy as np
 from graphfix.families import MOVEMENT_OPS
 from graphfix.files.inputs import Sample
 from graphfix.ir.graph import Graph
+from graphfix.ir.node import Node
 from graphfix.ir.runtime import Value
 from graphfix.ir.tensor import Tensor
 
@@ -19,6 +20,7 @@ def candidate_samples(graph: Graph) -> Iterator[Sample]:
     for seed, (floats, integers) in enumerate(_RANGES):
         random = np.random.default_rng(seed)
         sample = {}
+        values: np.ndarray
         for x in graph.inputs:
             if x.dtype.kind in "iu":
                 rows = _table_rows(x) or (np.iinfo(x.dtype).max + 1 if x.dtype.itemsize == 1 else 0)
@@ -42,7 +44,8 @@ def is_lively(output: Value) -> bool:
 
 def _table_rows(indices: Tensor) -> int:
     """The length of the shortest table that these values index, or 0."""
-    lengths, seen, pending = [], set(), [indices]
+    lengths, pending = [], [indices]
+    seen: set[Node] = set()
     while pending:
         x = pending.pop()
         for node in set(x.consumers) - seen:

@@ -33,28 +33,37 @@ def error_between(expected: Value, actual: Value, exact: bool = False) -> float:
         return 0.0
     if expected.dtype.kind in "biuOUS":
         return math.inf
+    return max(float(_errors(expected, actual, exact).max()), 0.0)
+
+
+def share_beyond(expected: Array, actual: Array, tolerance: float) -> float:
+    """The share of the values whose error is past the tolerance."""
+    return float((_errors(expected, actual, exact=False) > tolerance).mean()) if expected.size else 0.0
+
+
+def _errors(expected: Array, actual: Array, exact: bool) -> Array:
     want, have = (array.astype(np.promote_types(array.dtype, np.float32), copy=False) for array in (expected, actual))
     with np.errstate(all="ignore"):
         gap = np.abs(want - have)
         if not np.isfinite(gap.max()):
-            finite = np.isfinite(want)
-            if not np.array_equal(want[~finite], have[~finite], equal_nan=True) or not np.isfinite(have[finite]).all():
-                return math.inf
-            want, gap = np.where(finite, want, 0), np.where(finite, gap, 0)
+            same = (want == have) | (np.isnan(want) & np.isnan(have))
+            gap = np.where(same, 0, np.nan_to_num(gap, nan=np.inf, posinf=np.inf))
+            want = np.where(np.isfinite(want), want, 0)
         if not gap.any():
-            return 0.0
+            return np.asarray(gap)
         size = np.abs(want)
         mean = float(size.mean(dtype=np.float64))
         if not exact:
             gap = gap - _ROUNDING * mean  # what cancellation leaves of values that should be zero
-        return max(float((gap / (size + _local_scale(size, mean))).max()), 0.0)
+        return np.asarray(gap / (size + _local_scale(size, mean)))
 
 
 def _between_containers(expected: Any, actual: Any, exact: bool) -> float:
     if type(expected) is not type(actual) or len(expected or ()) != len(actual or ()):
         return math.inf
     if isinstance(expected, dict):
-        return error_between(*(np.array([entries.get(key) for key in expected]) for entries in (expected, actual)))
+        want, have = (np.array([entries.get(key) for key in expected]) for entries in (expected, actual))
+        return error_between(want, have)
     return max((error_between(a, b, exact) for a, b in zip(expected or (), actual or (), strict=True)), default=0.0)
 
 
