@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from graphfix.ir.tensor import Tensor as Tensor
     from graphfix.reports.findings import Check as Check
     from graphfix.reports.findings import Comparison as Comparison
-    from graphfix.reports.findings import Result as Result
+    from graphfix.result import Result as Result
     from graphfix.rewrite.pipeline import list_passes as list_passes
     from graphfix.rewrite.rule import Outcome as Outcome
     from graphfix.rewrite.rule import Pass as Pass
@@ -34,7 +34,8 @@ _MODULES = {
     "ir.builder": ("Builder",),
     "ir.node": ("Node",),
     "ir.tensor": ("Tensor",),
-    "reports.findings": ("Check", "Comparison", "Result"),
+    "reports.findings": ("Check", "Comparison"),
+    "result": ("Result",),
     "rewrite.pipeline": ("list_passes",),
     "rewrite.rule": ("Outcome", "Pass", "Rule", "rule"),
     "targets.loader": ("list_targets", "load_target"),

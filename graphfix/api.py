@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from graphfix.files.inputs import Sample, SampleLike, Shapes, input_shapes, read_sample
@@ -13,8 +12,9 @@ from graphfix.files.model import Model
 from graphfix.files.save import check_destination
 from graphfix.ir.graph import Graph
 from graphfix.ir.importer import import_graph
-from graphfix.reports.findings import Check, Comparison, Result
+from graphfix.reports.findings import Check, Comparison
 from graphfix.reports.records import Blocker
+from graphfix.result import Result
 from graphfix.rewrite import pipeline
 from graphfix.rewrite.blockers import blockers_in, file_blockers
 from graphfix.rewrite.opset import UPGRADE
@@ -64,7 +64,6 @@ def run(
     blockers = list(blockers_in(graph, target, journal.setbacks))
     rewritten = rewriter.finish()
 
-    verify = partial(compare_with, reference, every_rewrite_checked=True)
     result = Result(
         target=target,
         passes=list(journal.steps.values()),
@@ -76,14 +75,14 @@ def run(
         operators_after=_operators(graph),
         notes=[],
         rewritten=rewritten,
-        _verify=verify,
+        reference=reference,
     )
     del graph, rewriter, journal
     progress("verifying the result")
     if destination:
         result.write(destination)
     else:
-        result.comparison = verify(rewritten)
+        result.comparison = compare_with(reference, rewritten, every_rewrite_checked=True)
     return result
 
 

@@ -1,5 +1,6 @@
 """Builds data movement from the few operators that every target has."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -70,3 +71,22 @@ def pad(
 
 def expand(op: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
     return op.reshape(x, shape) if x.size == np.prod(shape) else op.Expand(x, list(shape))
+
+
+def on_axis(op: Builder, vector: Tensor, axis: int, rank: int) -> Tensor:
+    return op.reshape(vector, with_size([1] * rank, axis, vector.size))
+
+
+def mix(op: Builder, x: Tensor, axis: int, matrix: np.ndarray) -> Tensor:
+    """Weighted sums along one axis: each row of the matrix gives one position of the result."""
+    rows, size = matrix.shape
+    before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    if after == 1:
+        mixed = op.MatMul(
+            op.reshape(x, [1, 1, before, size] if x.rank != 4 or axis != 3 else x.shape), matrix.T[None, None]
+        )
+    else:
+        mixed = op.MatMul(
+            matrix[None, None], op.reshape(x, x.shape if (x.rank, axis) == (4, 2) else [1, before, size, after])
+        )
+    return op.reshape(mixed, with_size(x.shape, axis, rows))

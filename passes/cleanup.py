@@ -54,8 +54,7 @@ def skip_neutral_operand(node: Node, op: Builder) -> Outcome:
     """x + 0, x * 1 and their kin."""
     neutral = 0 if node.op in ("Add", "Sub", "Or") else 1
     for x, other in either_order(node)[: 1 if node.op in ("Sub", "Div", "Pow") else 2]:
-        # Some toolchains cannot compare a tensor with itself, and get it times one instead.
-        if x.shape == node.y.shape and other.is_all(neutral) and not _compared_with(node.y, x):
+        if x.shape == node.y.shape and other.is_all(neutral):
             return x
     return None
 
@@ -95,7 +94,3 @@ def _holds_all(wide: np.dtype, narrow: np.dtype) -> bool:
     if wide.kind not in "biuf" or narrow.kind not in "biuf":
         return False
     return bool(np.can_cast(narrow, wide)) and not (narrow.kind in "iu" and narrow.itemsize == 8 and wide.kind == "f")
-
-
-def _compared_with(y: Tensor, x: Tensor) -> bool:
-    return any(reader.op == "Equal" and x in reader.inputs for reader in y.consumers)

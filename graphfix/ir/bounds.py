@@ -92,7 +92,7 @@ def _derive(node: Node, y: Tensor, inputs: list[Bounds]) -> Bounds | None:
         return min(lows + filled), max(highs + filled)
     if op == "Mod" and min(abs(lows[1]), abs(highs[1])) > 0:
         reach = max(abs(lows[1]), abs(highs[1]))
-        return -reach if node.attr("fmod") or lows[1] < 0 else 0, reach
+        return -reach if (node.attr("fmod") and low < 0) or lows[1] < 0 else 0, reach
     if not all(map(math.isfinite, lows + highs)):
         return None
     if op in _ARITHMETIC:

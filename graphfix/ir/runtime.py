@@ -3,7 +3,9 @@
 import os
 import re
 import zlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,12 +13,13 @@ import onnx
 import onnxruntime as ort
 from onnx import helper
 
-from graphfix.errors import Unrunnable
+from graphfix.errors import Declined, Unrunnable
 from graphfix.families import RANDOM_OPS
 from graphfix.files.inputs import Sample
 from graphfix.files.model import Model, copy_without, element_type_of, nested_nodes
 from graphfix.files.weights import is_plain, values_of
 from graphfix.ir.node import Node
+from graphfix.ir.opsets import restate
 from graphfix.ir.schemas import WORKING_OPSET
 
 Value: TypeAlias = Any
@@ -26,6 +29,7 @@ Kernel: TypeAlias = Callable[[dict[str, Value]], Sequence[Value]]
 _THREADED_OPS = {"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
 _KEPT_KERNELS = 4096
 _IR_VERSION = 10
+_OLDEST_OPSET = 7
 _kernels: dict[Hashable, tuple[Kernel, list[str]]] = {}
 
 
@@ -70,13 +74,13 @@ def run_model(model: Model, sample: Sample) -> list[Value]:
 def _kind(value: Value | None) -> Hashable:
     if isinstance(value, list):
         return "sequence", value[0].dtype if value else None
-    return None if value is None else (value.dtype, value.ndim)
+    return None if value is None else value.dtype
 
 
 def _port(name: str, value: Value) -> onnx.ValueInfoProto:
     if isinstance(value, list):
         return helper.make_tensor_sequence_value_info(name, element_type_of(value[0].dtype) if value else 1, None)
-    return helper.make_tensor_value_info(name, element_type_of(value.dtype), [None] * value.ndim)
+    return helper.make_tensor_value_info(name, element_type_of(value.dtype), None)
 
 
 def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[str]]:
@@ -84,26 +88,37 @@ def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[st
     _pin_seeds([proto])
     inputs = [_port(name, value) for name, value in zip(names, values, strict=True) if name]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
-    opsets = {"": WORKING_OPSET} | dict.fromkeys(node.custom_domains, 1)
-    # The operator's own version is one that onnxruntime may know even where the file's opset is too new for it.
-    opsets[node.domain] = max(node.schema.since, 7) if node.schema and not node.inner_nodes else node.opset
-    model = helper.make_model(
-        helper.make_graph([proto], "node", inputs, outputs),
-        opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()],
-        ir_version=_IR_VERSION,
-    )
-    if all(is_plain(tensor.dtype) or not tensor.ranked for tensor in node.tensors):
+    graph = helper.make_graph([proto], "node", inputs, outputs)
+
+    def model_at(version: int) -> onnx.ModelProto:
+        opsets = {"": WORKING_OPSET} | dict.fromkeys(node.custom_domains, 1) | {node.domain: version}
+        imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
+        return helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
+
+    for version in _versions(node) if all(is_plain(t.dtype) or not t.ranked for t in node.tensors) else ():
         try:
-            session = _session(model, threaded=node.op in _THREADED_OPS)
-            return lambda feeds: session.run(None, feeds), names
+            session = _session(model_at(version), threaded=node.op in _THREADED_OPS)
         except Exception as error:
             if not re.search("NOT_IMPLEMENTED|ValidateOpsetForDomain", str(error)):
                 raise
+        else:
+            return partial(session.run, None), names
     # onnxruntime lacks some valid forms, such as Conv in float64. ONNX's own implementation has them.
     from onnx.reference import ReferenceEvaluator
 
-    reference = ReferenceEvaluator(model)
+    reference = ReferenceEvaluator(model_at(node.opset))
     return np.errstate(all="ignore")(lambda feeds: list(reference.run(None, feeds))), names
+
+
+def _versions(node: Node) -> Iterator[int]:
+    """The operator's own version, then the one before if it reads the same: onnxruntime lags behind for some."""
+    if not node.schema or node.inner_nodes or node.domain:
+        yield node.opset
+        return
+    yield max(node.schema.since, _OLDEST_OPSET)
+    with suppress(Declined):
+        if node.schema.since > _OLDEST_OPSET and restate(node, node.schema.since - 1).spells(node):
+            yield node.schema.since - 1
 
 
 def _session(model: onnx.ModelProto, threaded: bool) -> ort.InferenceSession:

@@ -3,18 +3,13 @@
 import json
 import math
 import os
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from graphfix.errors import InputError
-from graphfix.files.model import Model
 from graphfix.files.save import staging
-from graphfix.reports.records import Blocker, Difference, OutputError, PortChange, Step, Undone
+from graphfix.reports.records import Blocker, Difference, OutputError
 from graphfix.targets.profile import EVIDENCE, Target
 
 REPORT_FORMAT = 1
@@ -88,81 +83,13 @@ class Check(Findings):
     @property
     def verdict(self) -> str:
         if self.ready:
-            return f"Ready for {self.target.name} as it is. {_basis(self.target)}"
+            return f"Ready for {self.target.name} as it is. {basis(self.target)}"
         lasting = sum(not blocker.fixed_by for blocker in self.blockers)
         outlook = f"No pass fixes {lasting} of them." if lasting else "`graphfix run` fixes them all."
         return f"Not ready for {self.target.name}: {counted(len(self.blockers), 'blocker')}. {outlook}"
 
     def facts(self) -> dict[str, Any]:
         return {"kind": "check", "target": self.target.name, "ready": self.ready, "blockers": self.blockers}
-
-
-@dataclass(repr=False)
-class Result(Findings):
-    target: Target
-    passes: list[Step]
-    undone: list[Undone]
-    blockers: list[Blocker]
-    ports: list[PortChange]
-    comparison: Comparison
-    """The finished model against the original."""
-    operators_before: dict[str, int]
-    operators_after: dict[str, int]
-    notes: list[str]
-    rewritten: Model
-    _verify: Callable[[Model], Comparison]
-    written: list[Path] = field(default_factory=list)
-
-    @cached_property
-    def model(self) -> onnx.ModelProto:
-        return self.rewritten.whole()
-
-    @property
-    def verified(self) -> bool:
-        return self.comparison.equivalent
-
-    @property
-    def ready(self) -> bool:
-        """Verified equivalent, with nothing left that the target refuses."""
-        return self.verified and not self.blockers
-
-    @property
-    def verdict(self) -> str:
-        if not self.verified:
-            return f"Not verified. {self.comparison.verdict}"
-        if self.blockers:
-            return (
-                f"Not ready for {self.target.name}: equivalent, but with {counted(len(self.blockers), 'blocker')} left."
-            )
-        return f"Ready for {self.target.name}, and verified equivalent. {_basis(self.target)}"
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model, once the written file has been verified. Until then, nothing at `path` changes."""
-        self.write(Path(path).expanduser())
-        if not self.verified:
-            raise InputError(f"{path} was not written. {self.comparison.verdict}")
-
-    def write(self, path: Path) -> None:
-        from graphfix.files.load import load
-
-        with staging(path) as stage:
-            self.comparison = self._verify(load(stage.write_model(self.rewritten, path.name)))
-            if self.verified:
-                stage.commit()
-                self.written = [path]
-
-    def facts(self) -> dict[str, Any]:
-        listed = ("passes", "undone", "blockers", "ports", "operators_before", "operators_after", "notes", "written")
-        return {
-            "kind": "run",
-            "target": self.target.name,
-            "evidence": self.target.evidence,
-            "ready": self.ready,
-            "verified": self.verified,
-            "opset": self.rewritten.opset,
-            "comparison": self.comparison.facts(),
-            **{name: getattr(self, name) for name in listed},
-        }
 
 
 def report_path(path: str | os.PathLike[str]) -> Path:
@@ -176,7 +103,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def _basis(target: Target) -> str:
+def basis(target: Target) -> str:
     return f"The profile rests on {EVIDENCE[target.evidence]}."
 
 

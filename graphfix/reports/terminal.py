@@ -8,8 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from graphfix.errors import printable
-from graphfix.reports.findings import Check, Comparison, Result, counted
+from graphfix.reports.findings import Check, Comparison, counted
 from graphfix.reports.records import Blocker, by_cause
+from graphfix.result import Result
 
 _NAMED_NODES = 12
 

@@ -43,3 +43,9 @@ def blockers_in(graph: Graph, target: Target, setbacks: Mapping[Node, str]) -> I
             yield Blocker(port.name, role, "the input is also an output", "Leave it out of the model's outputs.")
         elif port.dtype != UNKNOWN_TYPE and not target.takes(port.dtype):
             yield Blocker(port.name, role, f"{target.name} has no {port.dtype} ports", _ADVICE["type"])
+    for port in graph.inputs if target.shared_batch else ():
+        if port.shape[:1] != graph.inputs[0].shape[:1]:
+            reason = (
+                f"{target.name} takes each input's first axis for the batch, and this one's differs from the first's"
+            )
+            yield Blocker(port.name, "input", reason, "Give every input a first axis of size 1, and export again.")

@@ -8,13 +8,27 @@ from typing import Any
 import onnx
 
 from graphfix.errors import Declined, InputError, unknown
+from graphfix.ir.bounds import bounds
 from graphfix.ir.node import Node
 from graphfix.ir.schemas import WORKING_OPSET, schema_of
 from graphfix.ir.tensor import Tensor
 
-_FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, max, min, sum, zip, math.prod)}
-_NAMES = {"x", "y", "inputs", "outputs", *_FUNCTIONS}
-_FIELDS = {"constant", "dtype", "is_input", "is_output", "made_by", "rank", "read_by", "shape", "size", "uses", "value"}
+_FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, max, min, range, sum, zip, math.prod)}
+_NAMES = {"op", "given", "x", "y", "inputs", "outputs", *_FUNCTIONS}
+_FIELDS = {
+    "constant",
+    "dtype",
+    "is_input",
+    "is_output",
+    "least",
+    "made_by",
+    "rank",
+    "read_by",
+    "shape",
+    "size",
+    "uses",
+    "value",
+}
 _SYNTAX = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Call),
     *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.GeneratorExp, ast.comprehension),
@@ -68,6 +82,8 @@ class _TensorFacts:
                 return tensor.dtype.name
             case "value":
                 return tensor.values.tolist() if tensor.constant else None
+            case "least":
+                return bounds(tensor)[0]
             case "made_by":
                 return tensor.producer.op if tensor.producer else ""
             case "read_by":
@@ -87,6 +103,8 @@ class _Facts(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         node = self._node
+        if name in ("op", "given"):
+            return node.op if name == "op" else list(node.attrs)
         if name in ("x", "y"):
             return _TensorFacts(getattr(node, name))
         if name in ("inputs", "outputs"):

@@ -23,9 +23,9 @@ BUILT_IN = sorted(Path(__file__).parent.glob("*.toml"))
 _OLDEST_OPSET = 11
 _KEYS = {
     **dict.fromkeys(("format", "opset", "ir_version", "max_rank"), int),
-    **dict.fromkeys(("name", "extends", "description", "evidence", "toolchain"), str),
-    **dict.fromkeys(("operators", "types", "forbid", "allow", "optimize"), list),
-    "static_shapes": bool,
+    **dict.fromkeys(("name", "extends", "description", "evidence"), str),
+    **dict.fromkeys(("operators", "types", "forbid", "allow", "optimize", "toolchains"), list),
+    **dict.fromkeys(("static_shapes", "shared_batch"), bool),
     "sources": dict,
     "limits": dict,
 }
@@ -118,13 +118,14 @@ def _target(table: dict[str, Any], base: Target | None) -> Target:
     limits |= {
         f"no-{op}": Limit(f"no-{op}", (op,), None, f"{table['name']} forbids {op}", "") for op in sorted(forbidden)
     }
-    plain = ("name", "description", "evidence", "opset", "ir_version", "max_rank", "static_shapes", "toolchain")
+    plain = ("name", "description", "evidence", "opset", "ir_version", "max_rank", "static_shapes", "shared_batch")
     return Target(
         **{key: table.get(key, getattr(base, key)) for key in plain},
         operators=None if operators is None else operators | allowed,
         types=frozenset(map(_dtype, table["types"])) if "types" in table else base.types,
         limits=tuple(limits.values()),
         optimize=tuple(table.get("optimize", base.optimize)),
+        toolchains=tuple(table.get("toolchains", base.toolchains)),
         sources=sources,
     )
 

@@ -49,10 +49,11 @@ class Target:
     types: frozenset[np.dtype[Any]] | None = None
     max_rank: int | None = None
     static_shapes: bool = True
+    shared_batch: bool = False
     limits: tuple[Limit, ...] = ()
     optimize: tuple[str, ...] = ()
     """The optional passes that pay on this target."""
-    toolchain: str = ""
+    toolchains: tuple[str, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)
 
     def takes(self, dtype: DTypeLike) -> bool:

@@ -26,6 +26,11 @@ class Reference:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def expected(self) -> list[Value]:
+        """The outputs for the first sample."""
+        return list(self.outputs[0].values())
+
+    @property
     def dead_outputs(self) -> list[str]:
         names = self.outputs[0] if self.outputs else ()
         return [name for name in names if not any(is_lively(outputs[name]) for outputs in self.outputs)]

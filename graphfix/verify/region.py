@@ -107,7 +107,7 @@ class Region:
         kinds = "fbiu" if static else "fb"
         free = [x for x in self.roots if not x.constant and x.dtype.kind in kinds and (x in real or x.static)]
         kept = [x for x in self.roots if x not in free and not isinstance(x, Constant)]
-        if not free or self.node.y.constant or not all(x in real or x.constant for x in kept):
+        if not free or self.node.y.constant or not all(x.constant or (x in real and not x.container) for x in kept):
             return
         fewest = min(np.size(real[x]) if x in real else x.size for x in free)
         for draw in range(4 if fewest < _FEW_VALUES else 1):
