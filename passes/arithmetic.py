@@ -103,14 +103,20 @@ def inverse_trigonometry_by_series(node: Node, op: Builder) -> Outcome:
     if node.op == "Atan":
         x = op.Clip(x, -1e9, 1e9)
         return op.Mul(_small_arctangent(op, op.Div(x, op.Add(op.Sqrt(op.Add(op.Mul(x, x), 1)), 1))), 2)
-    cosine = op.Sqrt(op.Mul(op.Sub(1, x), op.Add(x, 1)))
-    arcsine = op.Mul(_small_arctangent(op, op.Div(x, op.Add(cosine, 1))), 2)
-    return arcsine if node.op == "Asin" else op.Sub(math.pi / 2, arcsine)
+    below, above = op.Sub(1, x), op.Add(x, 1)
+    if node.op == "Asin":
+        return op.Mul(_small_arctangent(op, op.Div(x, op.Add(op.Sqrt(op.Mul(below, above)), 1))), 2)
+    return op.Mul(_small_arctangent(op, op.Div(op.Sqrt(below), op.Add(op.Sqrt(above), math.sqrt(2)))), 4)
 
 
 @rule("Expm1", "Log1p")
 def offset_by_one(node: Node, op: Builder) -> Outcome:
-    return op.Sub(op.Exp(node.x), 1) if node.op == "Expm1" else op.Log(op.Add(node.x, 1))
+    """In forms that keep their precision near zero, which is what these operators are for."""
+    x = node.x
+    if node.op == "Expm1":
+        return op.Mul(op.Tanh(op.Mul(x, 0.5)), op.Add(op.Exp(x), 1))
+    series = op.Mul(x, op.Add(op.Mul(x, op.Sub(op.Div(x, 3), 0.5)), 1))
+    return op.Where(op.Less(op.Abs(x), 0.01), series, op.Log(op.Add(x, 1)))
 
 
 @rule("Mod")
@@ -127,6 +133,15 @@ def remainder_by_division(node: Node, op: Builder) -> Outcome:
         return truncated
     opposed = op.Or(op.And(op.Less(truncated, 0), op.Greater(b, 0)), op.And(op.Greater(truncated, 0), op.Less(b, 0)))
     return op.Where(opposed, op.Add(truncated, b), truncated)
+
+
+@rule("Add", "Sub", "Mul", "Div", "Abs", "Neg", "CumSum", "ReduceSum", "ReduceMax", "ReduceMin", fixes="opset")
+def widen_small_integers(node: Node, op: Builder) -> Outcome:
+    """The Cast back wraps around just as the narrow operator does."""
+    dtype = node.x.dtype
+    if dtype.kind not in "iu" or dtype.itemsize >= 4:
+        return None
+    return op.cast(op.like(node, [op.cast(x, np.int32) if x.dtype == dtype else x for x in node.inputs])[0], dtype)
 
 
 def _small_arctangent(op: Builder, x: Tensor) -> Tensor:

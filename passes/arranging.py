@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +31,8 @@ def runs(indices: ArrayLike, most: int = MOST_PIECES) -> list[range] | None:
 def take(op: Builder, x: Tensor, axis: int, indices: ArrayLike) -> Tensor:
     """x at these positions along one axis."""
     values = np.asarray(indices, np.int64)
+    if not values.size:
+        return op.slice(x, {axis: range(0)})
     if (positions := as_range(values.tolist())) is not None:
         return op.slice(x, {axis: positions})
     if pieces := runs(values):
@@ -90,3 +93,8 @@ def mix(op: Builder, x: Tensor, axis: int, matrix: np.ndarray) -> Tensor:
             matrix[None, None], op.reshape(x, x.shape if (x.rank, axis) == (4, 2) else [1, before, size, after])
         )
     return op.reshape(mixed, with_size(x.shape, axis, rows))
+
+
+def greatest(op: Builder, x: Tensor, axis: int, taps: np.ndarray) -> Tensor:
+    """Maxima along one axis: each row of `taps` lists the positions for one position of the result."""
+    return reduce(op.Max, [take(op, x, axis, column) for column in taps.T])

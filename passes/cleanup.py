@@ -1,6 +1,7 @@
 """Removes nodes that do nothing or repeat another's work, and merges chains of data movement."""
 
 import numpy as np
+from onnx import helper
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
@@ -12,7 +13,10 @@ _COMPARED_ELEMENTS = 4096
 @rule("Identity", "Dropout", always=True, open_shapes=True)
 def skip_copy(node: Node, op: Builder) -> Outcome:
     """Identity, and Dropout outside training."""
-    return None if node.random else node.x
+    if node.random:
+        return None
+    masked = len(node.outputs) > 1 and node.outputs[1].uses
+    return [node.x, op.Expand(True, op.Shape(node.x))] if masked else node.x
 
 
 @rule("Cast", always=True, open_shapes=True)
@@ -22,13 +26,13 @@ def skip_cast(node: Node, op: Builder) -> Outcome:
         return node.x
     first = node.x.producer
     if first and first.op == "Cast" and first.readable and _holds_all(node.x.dtype, first.x.dtype):
-        return op.cast(first.x, node.y.dtype)
+        return op.like(node, [first.x])
     return None
 
 
 @rule("CastLike", always=True, open_shapes=True)
 def name_cast_type(node: Node, op: Builder) -> Outcome:
-    return op.cast(node.x, node.y.dtype)
+    return op.Cast(node.x, to=helper.np_dtype_to_tensor_dtype(node.y.dtype), saturate=node.attrs.get("saturate"))
 
 
 @rule("Reshape", "Expand", "Tile", "Concat", "Split", "Sum", "Max", "Min", "Mean", always=True)

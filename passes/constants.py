@@ -1,8 +1,13 @@
-"""Stores a constant that is too large to fold, if the target cannot compute it."""
+"""Gives each node constants of its own, and stores large ones that the target cannot compute."""
 
 from graphfix import Builder, Node, Outcome, rule
 
 _MOST_STORED_ELEMENTS = 1 << 24
+
+
+@rule(fixes="sharing", open_shapes=True)
+def copy_shared_constants(node: Node, op: Builder) -> Outcome:
+    return op.like(node, [op.copy(x) if x.constant and x.producer is None else x for x in node.inputs])
 
 
 @rule()

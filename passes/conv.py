@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import reduce
 from itertools import product
 
+import numpy as np
+
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from .arranging import on_axis, pad, with_size
@@ -46,6 +48,12 @@ def conv_3d_as_2d(node: Node, op: Builder) -> Outcome:
 def spell_out_conv_padding(node: Node, op: Builder) -> Outcome:
     implied = node.attr("auto_pad") != "NOTSET" or node.attr("output_shape") or not node.attr("kernel_shape")
     return op.like(node, node.inputs, **placement(node, windows(node))) if implied else None
+
+
+@rule("Conv", "ConvTranspose")
+def give_zero_bias(node: Node, op: Builder) -> Outcome:
+    biasless = node.input(2) is None and node.inputs[1].constant
+    return op.like(node, [*node.inputs[:2], np.zeros(node.y.shape[1])]) if biasless else None
 
 
 @rule("Conv")

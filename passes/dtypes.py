@@ -8,6 +8,7 @@ from graphfix.families import MOVEMENT_OPS
 from .reading import slice_ranges
 
 _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
+_OTHER_FLOATS = ("bfloat16", "float16", "float64")
 _INDEXING = ("Gather", "GatherElements", "ScatterElements")
 # In these, the low 32 bits of the result follow from the low 32 bits of the operands.
 _WRAPPING = MOVEMENT_OPS | {"Add", "CumSum", "Mul", "Neg", "ReduceSum", "Sub"}
@@ -17,7 +18,9 @@ def substitute(dtype: np.dtype, target: Target) -> np.dtype | None:
     """The type that stands in for one that the target lacks."""
     if target.takes(dtype):
         return None
-    stand_in = _INT32 if dtype.kind in "iu" else _FLOAT32 if dtype.name.startswith(("float", "bfloat")) else None
+    stand_in = (
+        _INT32 if dtype.kind in "iu" and dtype.itemsize >= 4 else _FLOAT32 if dtype.name in _OTHER_FLOATS else None
+    )
     return stand_in if stand_in is not None and target.takes(stand_in) else None
 
 
@@ -39,8 +42,14 @@ def skip_lacking_type(node: Node, op: Builder) -> Outcome:
     if not first or first.op != "Cast" or not first.readable or op.target.takes(node.x.dtype):
         return None
     x, through, dtype = first.x, node.x.dtype, node.y.dtype
-    if substitute(through, op.target) == _FLOAT32 == x.dtype or (through == np.int64 and dtype == _INT32):
-        return op.cast(x, dtype)
+    stand_in = substitute(through, op.target)
+    narrowed_port = x.is_input and x.dtype == stand_in and through.itemsize >= 4
+    if (
+        narrowed_port
+        or (stand_in == _FLOAT32 and _FLOAT32 in (x.dtype, dtype))
+        or (through == np.int64 and dtype == _INT32)
+    ):
+        return op.like(node, [x])
     if through == np.int64 and x.dtype.kind == "f" and dtype.kind in "fb":
         return op.cast(op.Mul(op.Sign(x), op.Floor(op.Abs(x))), dtype)  # whole numbers of any size fit a float
     return None
@@ -66,7 +75,8 @@ def narrow_before_arithmetic(node: Node, op: Builder) -> Outcome:
 def compute_in_substitute_type(node: Node, op: Builder) -> Outcome:
     """The operator between Casts, which cancel against its neighbours'."""
     schema, mistyped = node.schema, op.target.mistyped(node)
-    if schema is None or node.inner_nodes:
+    only_indices = all(x.constant and x.dtype.kind == "i" for x in mistyped)
+    if schema is None or node.inner_nodes or node.random or (only_indices and op.target.refuses(node, "operator")):
         return None
     if node.op == "Cast":
         dtype = substitute(node.y.dtype, op.target)

@@ -3,7 +3,7 @@
 from graphfix import Builder, Node, Outcome, rule
 
 
-@rule()
+@rule(open_shapes=True)
 def expand_function(node: Node, op: Builder) -> Outcome:
     lacking = op.target.refuses(node, "operator") or op.target.refuses(node, "opset")
-    return op.function_body(node) if lacking else None
+    return op.function_body(node) if lacking and not node.random else None

@@ -64,6 +64,14 @@ def triangle_by_mask(node: Node, op: Builder) -> Outcome:
     return op.And(kept, node.x) if node.x.dtype == bool else op.Where(kept, node.x, 0)
 
 
+@rule("EyeLike")
+def eye_as_constant(node: Node, op: Builder) -> Outcome:
+    rows, columns = node.y.shape
+    return op.cast(
+        op.Equal(op.Add(op.constant(along(range(rows), 0, 2)), node.attr("k")), range(columns)), node.y.dtype
+    )
+
+
 @rule("OneHot")
 def one_hot_by_comparing(node: Node, op: Builder) -> Outcome:
     indices, _, values = node.inputs

@@ -20,8 +20,8 @@ def plain_gemm(node: Node, op: Builder) -> Outcome:
     alpha, beta = node.attr("alpha"), node.attr("beta")
     bias = bias if bias is None or beta == 1 else op.Mul(bias, beta) if beta else None
     b = b if alpha == 1 else op.Mul(b, alpha)
-    width = node.y.shape[1]
-    if b.constant and (bias is None or (bias.constant and aligned(bias, 2)[0] == 1)):
+    width = node.y.shape[-1]
+    if a.rank == 2 and b.constant and (bias is None or (bias.constant and aligned(bias, 2)[0] == 1)):
         row = (
             op.constant(np.zeros(width, a.dtype)) if bias is None else op.reshape(expand(op, bias, [1, width]), [width])
         )
@@ -34,11 +34,15 @@ def plain_gemm(node: Node, op: Builder) -> Outcome:
 
 @rule("MatMul")
 def match_matmul_ranks(node: Node, op: Builder) -> Outcome:
-    """Vectors as matrices, and both operands with the same number of axes."""
+    """Vectors as matrices, both operands with the same number of axes, and the one with the whole batch on the left."""
     a, b = node.inputs
     b = op.reshape(b, [b.size, 1]) if b.rank == 1 else b
     rank = max(a.rank, b.rank, 2)
-    return op.reshape(op.MatMul(op.reshape(a, aligned(a, rank)), op.reshape(b, aligned(b, rank))), node.y.shape)
+    a, b = op.reshape(a, aligned(a, rank)), op.reshape(b, aligned(b, rank))
+    batch, swap = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), [*range(rank - 2), rank - 1, rank - 2]
+    if a.shape[:-2] != batch == b.shape[:-2]:
+        return op.reshape(op.transpose(op.MatMul(op.transpose(b, swap), op.transpose(a, swap)), swap), node.y.shape)
+    return op.reshape(op.MatMul(expand(op, a, [*batch, *a.shape[-2:]]), b), node.y.shape)
 
 
 @rule("Einsum")

@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
-from graphfix import Builder, Node, Outcome, rule
+from graphfix import Builder, Declined, Node, Outcome, rule
 
-from .arranging import along, mix, take
+from .arranging import along, greatest, mix
 from .windows import Window, placement, unit, windows
 
 _POOLS = ("AveragePool", "MaxPool")
@@ -99,7 +98,7 @@ def max_over_shifts(node: Node, op: Builder) -> Outcome:
     for axis, window in enumerate(windows(node), 2):
         taps, inside = window.taps, window.inside
         taps = np.where(inside, taps, taps[np.arange(window.count), inside.argmax(1)][:, None])
-        x = reduce(op.Max, [take(op, x, axis, column) for column in taps.T])
+        x = greatest(op, x, axis, taps)
     return x
 
 
@@ -108,6 +107,8 @@ def _without_overhang(along_axes: list[Window]) -> list[Window]:
 
 
 def _divisors(node: Node, window: Window) -> np.ndarray:
+    if node.attr("count_include_pad") and window.dilation > 1 and window.overhang:
+        raise Declined("onnxruntime and ONNX's own tests disagree on a dilated window that overhangs")
     counted = window.taps < window.size + window.after if node.attr("count_include_pad") else window.inside
     return np.asarray(np.maximum(counted.sum(1), 1))
 

@@ -9,7 +9,7 @@ from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from .arranging import runs, take
 
-_COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+_COMBINE = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _MOST_REPEATS = 256
 
 
@@ -22,13 +22,24 @@ def scatter_elements_to_nd(node: Node, op: Builder) -> Outcome:
     return op.ScatterND(data, np.moveaxis(positions, 0, -1), updates, reduction=node.attr("reduction"))
 
 
+@rule("TensorScatter")
+def cache_update_to_nd(node: Node, op: Builder) -> Outcome:
+    cache, update = node.inputs[:2]
+    positions = np.indices(update.shape[: node.axis + 1])
+    positions[-1] += np.reshape(node.ints(2, [0]), [-1] + [1] * node.axis)
+    positions[-1] %= cache.shape[node.axis]
+    return op.ScatterND(cache, np.moveaxis(positions, 0, -1), update)
+
+
 @rule("ScatterND")
 def scatter_to_concat(node: Node, op: Builder) -> Outcome:
     """What is kept and what is new, side by side. No arithmetic touches an overwritten value, so no NaN leaks."""
     data, indices, updates = node.inputs
     if not updates.size:
         return data
-    depth, combine = indices.shape[-1], _COMBINE.get(node.attr("reduction"))
+    if node.attr("reduction") not in _COMBINE:
+        return f"it has no form for the reduction {node.attr('reduction')!r}"
+    depth, combine = indices.shape[-1], _COMBINE[node.attr("reduction")]
     rows = indices.values.reshape(-1, depth) % data.shape[:depth]
     if grid := _as_grid(rows):
         return _write_grid(op, data, op.reshape(updates, [*map(len, grid), *data.shape[depth:]]), grid, combine)

@@ -1,5 +1,7 @@
 """Turns Gather with a constant index, as in x[:, 1], into Slice."""
 
+import numpy as np
+
 from graphfix import Builder, Node, Outcome, rule
 
 from .arranging import as_range, take
@@ -22,3 +24,12 @@ def flatten_constant_indices(node: Node, op: Builder) -> Outcome:
         return None
     indices = node.inputs[1].values.ravel() % node.x.shape[node.axis]
     return op.reshape(take(op, node.x, node.axis, indices), node.y.shape)
+
+
+@rule("Compress", open_shapes=True)
+def compress_by_take(node: Node, op: Builder) -> Outcome:
+    """A constant mask picks constant positions."""
+    if not node.x.static:
+        return None
+    x, axis = (op.reshape(node.x, [node.x.size]), 0) if node.attr("axis") is None else (node.x, node.axis)
+    return take(op, x, axis, np.flatnonzero(node.inputs[1].values))

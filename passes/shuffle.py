@@ -1,8 +1,13 @@
-"""Writes Split and the pixel shuffles with Slice, Reshape and Transpose."""
+"""Writes Split, the pixel shuffles and other rearrangements with plainer operators."""
 
+import math
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 from graphfix import Builder, Node, Outcome, rule
+
+from .arranging import take
 
 
 @rule("Split")
@@ -27,3 +32,29 @@ def space_to_depth_by_transpose(node: Node, op: Builder) -> Outcome:
     perm = [0, 1, 3, 5, 2, 4] if node.attr("mode") == "CRD" else [0, 3, 5, 1, 2, 4]
     blocks = op.reshape(node.x, [batch, node.x.shape[1], rows, block, columns, block])
     return op.reshape(op.transpose(blocks, perm), node.y.shape)
+
+
+@rule("Col2Im")
+def col2im_by_conv_transpose(node: Node, op: Builder) -> Outcome:
+    """Each position in a block has a channel, and a kernel with a single one puts it in its place."""
+    (batch, channels, *image), block = node.y.shape, node.ints(2)
+    axes, taps = len(block), math.prod(block)
+    strides, dilations = (np.array(node.attr(name, [1] * axes)) for name in ("strides", "dilations"))
+    pads = np.reshape(node.attr("pads", [0] * 2 * axes), (2, axes))
+    steps, rest = np.divmod(image + pads.sum(0) - dilations * (np.array(block) - 1) - 1, strides)
+    blocks = op.reshape(node.x, [batch * channels, taps, *(steps + 1).tolist()])
+    kernel = np.eye(taps).reshape(taps, 1, *block)
+    result = op.ConvTranspose(
+        blocks, kernel, strides=strides, dilations=dilations, pads=pads.ravel(), output_padding=rest
+    )
+    return op.reshape(result, node.y.shape)
+
+
+@rule("ReverseSequence")
+def reverse_by_take(node: Node, op: Builder) -> Outcome:
+    time, batch = node.attr("time_axis"), node.attr("batch_axis")
+    rows = []
+    for row, length in enumerate(node.ints(1)):
+        order = [*reversed(range(length)), *range(length, node.x.shape[time])]
+        rows.append(take(op, op.slice(node.x, {batch: range(row, row + 1)}), time, order))
+    return op.concat(rows, batch)

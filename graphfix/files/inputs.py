@@ -80,9 +80,9 @@ def input_dtypes(model: Model) -> dict[str, np.dtype]:
 
 
 def read_sample(source: SampleLike, model: Model) -> Sample:
+    dtypes = input_dtypes(model)
     label = "The sample" if isinstance(source, Mapping) else str(source)
     arrays = {k: np.asarray(v) for k, v in source.items()} if isinstance(source, Mapping) else _read_npz(Path(source))
-    dtypes = input_dtypes(model)
     if len(dtypes) == 1 and list(arrays) == ["arr_0"]:  # np.savez(path, x) names its array so
         arrays = dict(zip(dtypes, arrays.values(), strict=True))
     sample = {}

@@ -17,7 +17,7 @@ def definition_of(node: Node) -> tuple[onnx.GraphProto, int]:
             name, value = attribute.name, node.attr(attribute.ref_attr_name)
             inner.attribute.remove(attribute)
             if value is not None:
-                inner.attribute.append(onnx.helper.make_attribute(name, value, attr_type=attribute.type))
+                inner.attribute.append(onnx.helper.make_attribute(name, value))
     inputs, outputs = (
         [onnx.ValueInfoProto(name=name) for name in names] for names in (function.input, function.output)
     )

@@ -14,8 +14,9 @@ from graphfix.files.inputs import declared_shape
 from graphfix.files.model import dtype_of, element_type_of
 from graphfix.files.weights import Array
 from graphfix.ir.node import Node
+from graphfix.ir.runtime import run_node
 from graphfix.ir.schemas import WORKING_OPSET, schema_of
-from graphfix.ir.tensor import OPEN, UNKNOWN_TYPE, Tensor, Variable
+from graphfix.ir.tensor import OPEN, UNKNOWN_TYPE, Constant, Tensor, Variable
 
 
 class Type(NamedTuple):
@@ -121,6 +122,11 @@ def _ask_onnx(node: Node) -> list[Type] | str:
     try:
         proto, names = node.detached()
         inputs = {name: x for name, x in zip(names, node.inputs, strict=True) if name}
+        if node.op == "Range":  # exporters, and ONNX's own function bodies, give it vectors of one value
+            inputs = {
+                name: Constant(name, x.values.reshape(())) if x.constant and x.size == 1 else x
+                for name, x in inputs.items()
+            }
         data = {name: _shape_data(x) for name, x in inputs.items()}
         types = onnx.shape_inference.infer_node_outputs(
             schema.definition,
@@ -135,6 +141,4 @@ def _ask_onnx(node: Node) -> list[Type] | str:
 
 
 def _by_running(node: Node) -> list[Type]:
-    from graphfix.ir.runtime import run_node
-
     return [Type(result.dtype, result.shape) for result in run_node(node, [node.x.values])]

@@ -34,6 +34,7 @@ _NEW_VALUES = {
     ("Pad", "mode", "wrap"): 19,
     ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): 19,
     **{(op, "reduction", kind): 18 for op in ("ScatterND", "ScatterElements") for kind in ("min", "max")},
+    **{(op, "reduction", "mean"): 29 for op in ("ScatterND", "ScatterElements")},
 }
 # Opsets at which a node that is spelt the same takes another meaning.
 _NEW_MEANING = {"GridSample": 20, "GroupNormalization": 21, "Resize": 11, "RoiAlign": 16, "Split": 18}
@@ -87,7 +88,8 @@ def _move_attributes(node: Node, form: Form, opset: int) -> None:
             if tensor is not None and name != "dft_length":
                 if not tensor.constant:
                     raise Declined(f"opset {opset} needs a constant {name} for {node.op}")
-                form.attrs[name], form.inputs[index] = tensor.values.tolist(), None
+                values = tensor.values if name == "axis" else tensor.values.ravel()
+                form.attrs[name], form.inputs[index] = values.tolist(), None
         if node.op == "DFT":
             form.attrs.setdefault("axis", -2)
         if node.op in REDUCE_OPS and form.attrs.get("axes"):
@@ -224,6 +226,11 @@ def _group_norm(node: Node, form: Form, opset: int) -> None:
         form.inputs[1:] = [np.repeat(t.values, node.x.shape[1] // t.size) for t in node.inputs[1:]]
 
 
+def _gemm(node: Node, form: Form, opset: int) -> None:
+    if node.x.ranked and node.x.rank != 2:
+        raise Declined(f"opset {opset} has Gemm only for matrices")
+
+
 def _mod(node: Node, form: Form, opset: int) -> None:
     if opset < node.opset and node.x.dtype.kind == "f" and not node.attr("fmod"):
         raise Declined(f"opset {opset} has no floored remainder of floats")
@@ -233,6 +240,7 @@ _ADAPTERS = {
     **dict.fromkeys(SOFTMAX_OPS, _softmax),
     "BatchNormalization": _batch_norm,
     "DequantizeLinear": _quantization,
+    "Gemm": _gemm,
     "GridSample": _grid_sample,
     "GroupNormalization": _group_norm,
     "Mod": _mod,

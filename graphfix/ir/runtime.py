@@ -95,14 +95,14 @@ def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[st
         imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
         return helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
 
+    refusal: Exception | None = None
     for version in _versions(node) if all(is_plain(t.dtype) or not t.ranked for t in node.tensors) else ():
         try:
-            session = _session(model_at(version), threaded=node.op in _THREADED_OPS)
+            return partial(_session(model_at(version), threaded=node.op in _THREADED_OPS).run, None), names
         except Exception as error:
-            if not re.search("NOT_IMPLEMENTED|ValidateOpsetForDomain", str(error)):
-                raise
-        else:
-            return partial(session.run, None), names
+            refusal = refusal or error
+    if refusal and (node.invalid or node.schema is None):
+        raise refusal
     # onnxruntime lacks some valid forms, such as Conv in float64. ONNX's own implementation has them.
     from onnx.reference import ReferenceEvaluator
 
@@ -111,13 +111,13 @@ def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[st
 
 
 def _versions(node: Node) -> Iterator[int]:
-    """The operator's own version, then the one before if it reads the same: onnxruntime lags behind for some."""
+    """The operator's own version, then the one before where opset 22 only added types that onnxruntime lacks."""
     if not node.schema or node.inner_nodes or node.domain:
         yield node.opset
         return
     yield max(node.schema.since, _OLDEST_OPSET)
     with suppress(Declined):
-        if node.schema.since > _OLDEST_OPSET and restate(node, node.schema.since - 1).spells(node):
+        if node.schema.since == WORKING_OPSET and restate(node, node.schema.since - 1).spells(node):
             yield node.schema.since - 1
 
 

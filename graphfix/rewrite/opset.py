@@ -36,7 +36,9 @@ def encoding(opset: int) -> Pass:
             form = restate(node, opset)
         except Declined:
             return None
-        if not form.spells(node):
+        # What changed after the working opset may be more than is known here, so that step is always checked.
+        assert node.schema
+        if not form.spells(node) or (node.schema.since > WORKING_OPSET >= opset and not node.inner_nodes):
             return op.emit(form.op, form.inputs, form.attrs, [bool(y.name) for y in node.outputs], opset)
         if not node.inner_nodes:  # bodies stay in the opset that they were written in
             node.opset = opset

@@ -145,7 +145,7 @@ class Rewriter:
                 raise Mismatch(f"it gives {new.dtype}{list(new.shape)} for {old.dtype}{list(old.shape)}")
             if old.is_output and (new.is_port or isinstance(new, Constant) or new in replacements.values()):
                 # The output's name must live on, and this tensor cannot take it.
-                if new is node.x and len(node.outputs) == 1:
+                if node.op in ("Identity", "Reshape") and new is node.x:
                     raise Declined("")
                 new = op.copy(new) if isinstance(new, Constant) else op.Identity(new)
             replacements[old] = new
@@ -163,7 +163,7 @@ class Rewriter:
         node, refuses = region.node, self.target.refuses
         if sum(name == rule.name for name, _ in node.lineage) >= _MOST_REPEATS:
             raise Declined("it does not settle")
-        if rule.any_opset:
+        if rule.any_opset or rule.fixes == "sharing":
             return
         if rule.always:
             if any(map(refuses, region.after)) and not any(map(refuses, region.before)):

@@ -24,7 +24,7 @@ _OLDEST_OPSET = 11
 _KEYS = {
     **dict.fromkeys(("format", "opset", "ir_version", "max_rank"), int),
     **dict.fromkeys(("name", "extends", "description", "evidence"), str),
-    **dict.fromkeys(("operators", "types", "forbid", "allow", "optimize", "toolchains"), list),
+    **dict.fromkeys(("operators", "types", "forbid", "allow", "optimize", "toolchains", "share_constants"), list),
     **dict.fromkeys(("static_shapes", "shared_batch"), bool),
     "sources": dict,
     "limits": dict,
@@ -126,6 +126,7 @@ def _target(table: dict[str, Any], base: Target | None) -> Target:
         limits=tuple(limits.values()),
         optimize=tuple(table.get("optimize", base.optimize)),
         toolchains=tuple(table.get("toolchains", base.toolchains)),
+        share_constants=_operators(table["share_constants"]) if "share_constants" in table else base.share_constants,
         sources=sources,
     )
 

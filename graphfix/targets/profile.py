@@ -24,7 +24,7 @@ EVIDENCE = {
 @dataclass(frozen=True)
 class Refusal:
     kind: str
-    """invalid, operator, shape, form, rank, type or opset."""
+    """invalid, operator, shape, form, rank, type, opset or sharing."""
     reason: str
 
 
@@ -50,6 +50,7 @@ class Target:
     max_rank: int | None = None
     static_shapes: bool = True
     shared_batch: bool = False
+    share_constants: frozenset[str] | None = None
     limits: tuple[Limit, ...] = ()
     optimize: tuple[str, ...] = ()
     """The optional passes that pay on this target."""
@@ -63,7 +64,8 @@ class Target:
         """Whether the target refuses the node: for any reason, or for one of this kind."""
         if kind:
             return any(_CHECKS[kind](self, node))
-        return any(self.refusals(node))
+        # A replacement shares its constants with the node that it replaces, so sharing counts only when asked about.
+        return any(refusal.kind != "sharing" for refusal in self.refusals(node))
 
     def refusals(self, node: Node) -> Iterator[Refusal]:
         for kind, reasons in _CHECKS.items():
@@ -109,6 +111,11 @@ class Target:
         except Declined as reason:
             yield str(reason)
 
+    def _sharing(self, node: Node) -> Iterator[str]:
+        allowed = self.share_constants is None or node.op in self.share_constants or node.domain or node.captured
+        if not allowed and any(isinstance(x, Constant) and x.uses > 1 for x in node.inputs):
+            yield f"{self.name} mishandles a constant that is read twice"
+
     def mistyped(self, node: Node) -> list[Tensor]:
         """The tensors of a type that the target lacks, less those for which ONNX allows no other."""
         types, schema = self.types, node.schema
@@ -145,4 +152,5 @@ _CHECKS = {
     "rank": Target._rank,
     "type": Target._type,
     "opset": Target._opset,
+    "sharing": Target._sharing,
 }

@@ -33,7 +33,8 @@ def error_between(expected: Value, actual: Value, exact: bool = False) -> float:
         return 0.0
     if expected.dtype.kind in "biuOUS":
         return math.inf
-    return max(float(_errors(expected, actual, exact).max()), 0.0)
+    error = float(_errors(expected, actual, exact).max())
+    return math.inf if math.isnan(error) else max(error, 0.0)
 
 
 def share_beyond(expected: Array, actual: Array, tolerance: float) -> float:
@@ -78,7 +79,7 @@ def _local_scale(size: Array, mean: float) -> Array | float:
             scale = np.minimum(scale, _small_value(size, mean))
             continue
         others = tuple(other for other in range(size.ndim) if other != axis)
-        means = size.mean(others, keepdims=True)
+        means = size.mean(others, keepdims=True, dtype=np.float64 if mean > 1e20 else None)
         if means.min() < mean / 100:
             # A slice that a Relu has nearly emptied holds the remains of large values, not small ones.
             emptied = np.count_nonzero(size, others, keepdims=True) * 2 < size.size // size.shape[axis]
