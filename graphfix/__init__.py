@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from graphfix.rewrite.rule import Pass as Pass
     from graphfix.rewrite.rule import Rule as Rule
     from graphfix.rewrite.rule import rule as rule
+    from graphfix.split.chain import Chain as Chain
     from graphfix.targets.loader import list_targets as list_targets
     from graphfix.targets.loader import load_target as load_target
     from graphfix.targets.profile import Target as Target
@@ -38,6 +39,7 @@ _MODULES = {
     "result": ("Result",),
     "rewrite.pipeline": ("list_passes",),
     "rewrite.rule": ("Outcome", "Pass", "Rule", "rule"),
+    "split.chain": ("Chain",),
     "targets.loader": ("list_targets", "load_target"),
     "targets.profile": ("Target",),
 }

@@ -1,6 +1,7 @@
 """The command line. Each command calls the library, and imports it only then, so that --help is quick."""
 
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,6 +26,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+vendors = typer.Typer(help="Install and measure the vendors' own toolchains.", no_args_is_help=True)
+app.add_typer(vendors, name="vendor")
+
 Model = Annotated[Path, typer.Argument(help="An ONNX file.", show_default=False)]
 Target = Annotated[str, typer.Option("--target", "-t", help="A name from `graphfix targets`, or a .toml profile.")]
 InputShapes = Annotated[
@@ -45,13 +49,29 @@ def run(
     inputs: Inputs = None,
     passes: Annotated[str | None, typer.Option(metavar="A,B", help="Run only these passes.")] = None,
     skip: Annotated[str, typer.Option(metavar="A,B", help="Leave these passes out.", show_default=False)] = "",
+    split: Annotated[bool, typer.Option("--split", help="Leave to the host what the NPU cannot do.")] = False,
+    cut_at: Annotated[
+        list[str] | None, typer.Option(metavar="TENSOR...", help="Split so that the NPU's part ends at these tensors.")
+    ] = None,
+    more_cuts: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    vendor: Annotated[bool, typer.Option("--vendor", help="Have the installed toolchains judge the result.")] = False,
+    toolchain: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Like --vendor, with only this one.")
+    ] = None,
+    binary: Annotated[
+        Path | None, typer.Option(metavar="FILE.nb", help="Also compile for the board, calibrated on --inputs.")
+    ] = None,
     report: Report = None,
 ) -> None:
     """Rewrite a model for a target. Exits 0 if it is verified and ready, 1 if not, 2 on bad input."""
-    from graphfix.reports.terminal import show_result
+    from graphfix.reports.terminal import say, show_result
 
     if passes is not None and skip:
         raise InputError("Give --passes or --skip, not both.")
+    if more_cuts and not cut_at:
+        raise InputError(
+            f"{more_cuts[0]!r} is one argument too many. Name the output with -o, and repeat an option for each value."
+        )
     profile = graphfix.load_target(target)
     output = output or model.parent / ".".join([model.stem, re.sub(r"[^\w.-]", "_", profile.name), "onnx"])
     _check_report(report, model, output)
@@ -64,9 +84,15 @@ def run(
             inputs=inputs,
             passes=passes,
             skip=skip,
+            split=split,
+            cut_at=[*(cut_at or ()), *(more_cuts or ())],
+            vendor=toolchain or vendor,
+            binary=binary,
             progress=progress,
         )
     show_result(_console(), result)
+    if not split and not cut_at and result.verified and any("--split" in b.advice for b in result.blockers):
+        say(_console(), f"To leave the blockers to the host, run: {shlex.join(['graphfix', *sys.argv[1:], '--split'])}")
     _finish(result, report, result.ready)
 
 
@@ -112,6 +138,47 @@ def targets() -> None:
 
     rows = [(t.name, t.description, t.opset, EVIDENCE[t.evidence]) for t in graphfix.list_targets()]
     table(_console(), ("target", "what it is", "opset", "rests on"), rows)
+
+
+@vendors.command("list")
+def list_toolchains() -> None:
+    """List the toolchains, with their size on disk."""
+    from graphfix.reports.terminal import table
+    from graphfix.vendors.toolchains import TOOLCHAINS
+
+    rows = [(t.name, t.description, f"{t.gigabytes:g} GB", "yes" if t.installed else "no") for t in TOOLCHAINS.values()]
+    table(_console(), ("toolchain", "what it is", "size", "installed"), rows)
+
+
+@vendors.command()
+def install(name: str) -> None:
+    """Install a toolchain into an environment of its own. The vendor's licence applies to it."""
+    from graphfix.reports.terminal import say
+    from graphfix.vendors.toolchains import toolchain_named
+
+    toolchain = toolchain_named(name)
+    say(_console(), f"{name} takes about {toolchain.gigabytes:g} GB in {toolchain.home}")
+    with _progress() as progress:
+        progress(f"installing {toolchain.wheel}")
+        toolchain.install()
+    say(_console(), f"{name} is installed. Add --vendor to a run to use it.")
+
+
+@vendors.command()
+def probe(
+    name: str,
+    target: Target,
+    only: Annotated[str, typer.Option(metavar="TEXT", help="Only the forms that contain this text.")] = "",
+    compile_too: Annotated[bool, typer.Option("--compile", help="Also compile each form, which is slow.")] = False,
+) -> None:
+    """Measure a toolchain form by form, and list where a profile disagrees. Exits 1 if it promises too much."""
+    from graphfix.reports.terminal import show_probes
+    from graphfix.vendors.probe import probe
+
+    with _progress() as progress:
+        probes = probe(name, target, only, "compile" if compile_too else "quantize", progress)
+    show_probes(_console(), probes)
+    raise typer.Exit(any(found.fault for found in probes))
 
 
 def main() -> None:

@@ -39,7 +39,7 @@ def power_by_products(node: Node, op: Builder) -> Outcome:
         or (x.dtype.kind != "f" and (half or power < 0))
     ):
         return None
-    factors, square = [op.Sqrt(x)] * bool(half), x
+    factors, square = [op.Abs(op.Sqrt(x))] * bool(half), x  # the root of -0 is -0, and its power is +0
     for bit in reversed(f"{int(whole):b}"):
         factors += [square] * int(bit)
         square = op.Mul(square, square)

@@ -1,6 +1,5 @@
 """Builds data movement from the few operators that every target has."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
@@ -82,19 +81,20 @@ def on_axis(op: Builder, vector: Tensor, axis: int, rank: int) -> Tensor:
 
 def mix(op: Builder, x: Tensor, axis: int, matrix: np.ndarray) -> Tensor:
     """Weighted sums along one axis: each row of the matrix gives one position of the result."""
-    rows, size = matrix.shape
-    before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-    if after == 1:
-        mixed = op.MatMul(
-            op.reshape(x, [1, 1, before, size] if x.rank != 4 or axis != 3 else x.shape), matrix.T[None, None]
-        )
-    else:
-        mixed = op.MatMul(
-            matrix[None, None], op.reshape(x, x.shape if (x.rank, axis) == (4, 2) else [1, before, size, after])
-        )
-    return op.reshape(mixed, with_size(x.shape, axis, rows))
+    perm = to_position(x.rank, axis, x.rank - 1)
+    return op.transpose(op.MatMul(op.transpose(x, perm), matrix.T), inverse(perm))
 
 
 def greatest(op: Builder, x: Tensor, axis: int, taps: np.ndarray) -> Tensor:
     """Maxima along one axis: each row of `taps` lists the positions for one position of the result."""
     return reduce(op.Max, [take(op, x, axis, column) for column in taps.T])
+
+
+def repeated(op: Builder, x: Tensor, axis: int, times: int) -> Tensor:
+    """Copies side by side, built up by doubling, so that no Concat gets thousands of inputs."""
+    parts = []
+    while times:
+        parts += [x] * (times % 2)
+        times //= 2
+        x = op.concat([x, x], axis) if times else x
+    return op.concat(parts, axis)

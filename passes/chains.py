@@ -16,10 +16,7 @@ def spell_as_reshape(node: Node, op: Builder) -> Outcome:
 @rule("Reshape", always=True)
 def merge_reshapes(node: Node, op: Builder) -> Outcome:
     first = node.x.made_by("Reshape")
-    if first is None:
-        return None
-    between_ports = first.x.is_port and node.y.is_port  # there a node has to stay
-    return op.Reshape(first.x, list(node.y.shape)) if between_ports else op.reshape(first.x, node.y.shape)
+    return None if first is None else op.reshape(first.x, node.y.shape)
 
 
 @rule("Transpose", always=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
-from .arranging import on_axis, pad, with_size
+from .arranging import on_axis, pad, take, with_size
 from .windows import Window, placement, unit, windows
 
 _MOST_TAPS = 1024
@@ -91,6 +91,16 @@ def even_out_dilations(node: Node, op: Builder) -> Outcome:
         kernel = _spread(op, kernel, axis, window.dilation // common)
     evened = [replace(w, kernel=size, dilation=common) for w, size in zip(along_axes, kernel.shape[2:], strict=True)]
     return op.like(node, [node.x, kernel, node.input(2)], **placement(node, evened))
+
+
+@rule("Conv")
+def repeat_channels_first(node: Node, op: Builder) -> Outcome:
+    """A depthwise convolution with several filters for each channel, as one with a single filter each."""
+    channels, filters = node.x.shape[1], node.y.shape[1]
+    if not 1 < node.attr("group") == channels < filters:
+        return None
+    x = take(op, node.x, 1, np.arange(filters) // (filters // channels))
+    return op.like(node, [x, *node.inputs[1:]], group=filters)
 
 
 @rule("ConvTranspose")

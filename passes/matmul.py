@@ -42,6 +42,8 @@ def match_matmul_ranks(node: Node, op: Builder) -> Outcome:
     batch, swap = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), [*range(rank - 2), rank - 1, rank - 2]
     if a.shape[:-2] != batch == b.shape[:-2]:
         return op.reshape(op.transpose(op.MatMul(op.transpose(b, swap), op.transpose(a, swap)), swap), node.y.shape)
+    if b.constant and math.prod(b.shape[:-2]) == 1:
+        b = op.reshape(b, b.shape[-2:])
     return op.reshape(op.MatMul(expand(op, a, [*batch, *a.shape[-2:]]), b), node.y.shape)
 
 

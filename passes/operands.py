@@ -1,8 +1,27 @@
 """Spells operands so that a toolchain's importer cannot mistake them."""
 
+from itertools import groupby
+
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
+from .arranging import repeated
 from .reading import either_order
+
+
+@rule("Concat", fixes="form")
+def concat_in_stages(node: Node, op: Builder) -> Outcome:
+    """No tensor twice in one Concat, except to double it."""
+    parts: list[Tensor] = []
+    for x, copies in groupby(node.inputs):
+        part = repeated(op, x, node.axis, len(list(copies)))
+        parts = [op.concat(parts, node.axis), part] if part in parts else [*parts, part]
+    return op.concat(parts, node.axis) if parts != node.inputs else None
+
+
+@rule("Max", "Min", fixes="form")
+def lead_with_full_rank(node: Node, op: Builder) -> Outcome:
+    inputs = sorted(node.inputs, key=lambda x: -x.rank)
+    return op.like(node, inputs) if inputs != node.inputs else None
 
 
 @rule(fixes="form")

@@ -8,9 +8,8 @@ from onnx.numpy_helper import to_array
 from graphfix import Builder, Node, Outcome, Tensor, rule
 from graphfix.families import BROADCASTING_OPS
 
+from .arranging import repeated
 from .reading import aligned
-
-_WIDEST_CONCAT = 8
 
 
 @rule(*BROADCASTING_OPS, always=True)
@@ -39,7 +38,7 @@ def repeat_to_concat(node: Node, op: Builder) -> Outcome:
         return op.constant(np.empty(node.y.shape, node.y.dtype))
     x = op.reshape(node.x, aligned(node.x, node.y.rank))
     for axis in reversed(range(x.rank)):
-        x = _repeated(op, x, axis, node.y.shape[axis] // x.shape[axis])
+        x = repeated(op, x, axis, node.y.shape[axis] // x.shape[axis])
     return x
 
 
@@ -59,11 +58,3 @@ def _before_repeat(x: Tensor) -> Tensor:
 
 def _broadcasts(small: Sequence[int], large: Sequence[int]) -> bool:
     return all(size in (1, full) for size, full in zip(small, large, strict=True))
-
-
-def _repeated(op: Builder, x: Tensor, axis: int, times: int) -> Tensor:
-    """Many copies are built up in blocks, so that no Concat gets thousands of inputs."""
-    if times <= _WIDEST_CONCAT:
-        return op.concat([x] * times, axis)
-    blocks, rest = divmod(times, _WIDEST_CONCAT)
-    return op.concat([_repeated(op, op.concat([x] * _WIDEST_CONCAT, axis), axis, blocks), *[x] * rest], axis)

@@ -8,6 +8,8 @@ from .arranging import inverse, to_position
 @rule("Softmax", "LogSoftmax", "Hardmax")
 def softmax_on_last_axis(node: Node, op: Builder) -> Outcome:
     last = node.x.rank - 1
+    if not last:
+        return op.reshape(op.like(node, [op.reshape(node.x, [1, node.x.size])], axis=1)[0], node.y.shape)
     if node.axis == last:
         return None
     perm = to_position(node.x.rank, node.axis, last)

@@ -2,10 +2,11 @@
 
 import os
 import re
+import shutil
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,10 +30,14 @@ class Staging:
         self.folder, self.destination = folder, destination
         self.outdated: set[Path] = set()
 
+    def supersede(self, name: str) -> None:
+        """On commit, removes this model and its data, unless they are written anew."""
+        own = re.compile(re.escape(name) + r"(\.[0-9a-f]{8}\.data)?")
+        self.outdated |= {old for old in self.destination.iterdir() if own.fullmatch(old.name) and old.is_file()}
+
     def write_model(self, model: Model, name: str) -> Path:
         path = self.folder / name
-        data_name = re.compile(re.escape(name) + r"\.[0-9a-f]{8}\.data")
-        self.outdated |= {old for old in self.destination.iterdir() if data_name.fullmatch(old.name)}
+        self.supersede(name)
         size = model.skeleton.ByteSize() + sum(weight.nbytes for weight in model.weights.values())
         with path.open("wb") as stream:
             if size > EMBEDDED_BYTES:
@@ -47,9 +52,30 @@ class Staging:
         for path in staged:
             with path.open("rb+") as stream:
                 os.fsync(stream.fileno())
-        placed = {path.replace(self.destination / path.name) for path in staged}
-        for path in self.outdated - placed:
-            path.unlink(missing_ok=True)
+        placed = [self.destination / path.name for path in staged]
+        gone = sorted(self.outdated.difference(placed))
+        if len(staged) == 1 and not gone:
+            staged[0].replace(placed[0])
+            return
+        # Several files cannot change at once, so each change is undone if a later one fails.
+        kept = Path(tempfile.mkdtemp(dir=self.folder))
+        with ExitStack() as undo:
+            for path, new in (*zip(placed, staged, strict=True), *((path, None) for path in gone)):
+                if path.is_file():
+                    undo.callback(_keep(path, kept / path.name).replace, path)
+                else:
+                    undo.callback(path.unlink, missing_ok=True)
+                new.replace(path) if new else path.unlink()
+            undo.pop_all()
+
+
+def _keep(path: Path, backup: Path) -> Path:
+    """A second name for the file, so that the first never stands empty. Some file systems allow only a copy."""
+    try:
+        backup.hardlink_to(path)
+    except OSError:
+        shutil.copy2(path, backup)
+    return backup
 
 
 def check_destination(path: Path, sources: Iterable[Path] = ()) -> Path:

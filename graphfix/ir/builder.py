@@ -104,6 +104,10 @@ class Builder:
         """Another constant with the same values."""
         return self._store(constant.weight if isinstance(constant, Constant) else constant.values)
 
+    def pass_on(self, x: Tensor) -> Tensor:
+        """A node that does nothing. Some toolchains lose an Identity between two ports, but none loses a Reshape."""
+        return self.Reshape(x, list(x.shape), allowzero=1 if 0 in x.shape else None) if x.static else self.Identity(x)
+
     def scalar(self, number: float, like: Tensor) -> Tensor:
         return self.constant(number, like.dtype)
 

@@ -32,7 +32,7 @@ def export_graph(graph: Graph, opset: int, ir_version: int, part: Part | None = 
 
     tensors = dict.fromkeys([*part.inputs, *(t for node in part.nodes for t in node.tensors), *part.outputs])
     for tensor in tensors:
-        if not tensor.is_port and _UNSAFE.search(tensor.name):
+        if _UNSAFE.search(tensor.name) and not tensor.is_port and not (tensor.producer and tensor.producer.domain):
             tensor.name = graph.fresh_name(_UNSAFE.sub("_", tensor.name))
     node_names: set[str] = set()
     for node in part.nodes:

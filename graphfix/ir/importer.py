@@ -1,6 +1,6 @@
 """Builds the graph of a model. graphsurgeon's own importer drops metadata and misreads some tensors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -19,7 +19,19 @@ from graphfix.ir.tensor import Constant, Tensor, Variable, absent
 _LITERAL_TYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
 
 
-def import_graph(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+def import_chain(models: Sequence[Model], shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+    """The parts of a split model, as one graph."""
+    whole = import_graph(models[0], shapes)
+    for model in models[1:]:
+        part = import_graph(model, shapes, {tensor.name: tensor for tensor in (*whole.inputs, *whole.outputs)})
+        whole.nodes += part.nodes
+        whole.inputs += part.inputs
+        whole.outputs += part.outputs
+    return whole
+
+
+def import_graph(model: Model, shapes: Mapping[str, tuple[int, ...]], earlier: Mapping[str, Tensor] = {}) -> Graph:
+    """Inputs that an `earlier` part has given are taken from there."""
     proto = _with_functions_inlined(model.skeleton)
     shell = copy_without(proto, "graph", "functions", "training_info")
     shell.graph.CopyFrom(copy_without(proto.graph, "node", "initializer", "sparse_initializer", "value_info"))
@@ -28,6 +40,9 @@ def import_graph(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
     tensors: dict[str, Tensor] = {name: Constant(name, weight) for name, weight in model.weights.items()}
     tensors |= {tensor.name: Constant(tensor.name, array_of(tensor)) for tensor in proto.graph.initializer}
     for name, dtype in input_dtypes(model).items():
+        if name in earlier:
+            tensors[name] = earlier[name]
+            continue
         port = tensors[name] = Variable(name, dtype, shapes[name])
         port.is_input = True
         refuse_if_huge(port)
@@ -42,9 +57,12 @@ def import_graph(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
     for y in graph.outputs:
         y.is_output = True
     graph.sort()
+    graph.nodes = [node for node in graph.nodes if not earlier or node.stale]  # less the earlier parts' own
 
     # ONNX cannot infer through a custom operator, so there the file's word is taken, at least for the type.
-    resized = any(read_type(port.type).shape != shapes[port.name] for port in model.inputs)
+    resized = any(
+        read_type(port.type).shape != shapes.get(port.name) for port in model.inputs if port.name not in earlier
+    )
     for info in (*proto.graph.value_info, *proto.graph.output):
         y = tensors.get(info.name, absent())
         if isinstance(y, Variable) and y.producer and y.producer.schema is None:

@@ -33,6 +33,8 @@ class Node(gs.Node):
     """Its form in the user's file, for the doc string and metadata."""
     lineage: tuple[tuple[str, Hashable], ...] = ()
     """The rules that led here, each with the signature of the node that it replaced."""
+    role = "npu"
+    """Which part of a split model it belongs to."""
     invalid = ""
     stale = True
     removed = False

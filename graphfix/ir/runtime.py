@@ -16,7 +16,7 @@ from onnx import helper
 from graphfix.errors import Declined, Unrunnable
 from graphfix.families import RANDOM_OPS
 from graphfix.files.inputs import Sample
-from graphfix.files.model import Model, copy_without, element_type_of, nested_nodes
+from graphfix.files.model import Model, copy_without, dtype_of, element_type_of, nested_nodes, standard
 from graphfix.files.weights import is_plain, values_of
 from graphfix.ir.node import Node
 from graphfix.ir.opsets import restate
@@ -48,27 +48,43 @@ def run_node(node: Node, values: Sequence[Value | None]) -> list[Value]:
     return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
 
 
-def run_model(model: Model, sample: Sample) -> list[Value]:
-    """The model's outputs. The sample is cast to the declared types, as a port may have been narrowed."""
+def run_model(model: Model, sample: Sample) -> dict[str, Value]:
+    """The model's outputs. The sample is cast to the declared types, as a port may have been narrowed.
+
+    A custom node whose outputs the sample gives is not run. Its operands are returned instead.
+    """
     proto = copy_without(model.skeleton)
     graph = proto.graph
-    ports = [copy_without(port) for port in model.inputs]
-    dtypes = {port.name: helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type) for port in ports}
+    feeds = {port.name: sample[port.name] for port in model.inputs}
+    for port in model.inputs:
+        if port.type.tensor_type.elem_type:
+            feeds[port.name] = np.asarray(feeds[port.name], dtype_of(port.type.tensor_type.elem_type))
+    for node in [node for node in graph.node if standard(node.domain) and node.output and node.output[0] in sample]:
+        feeds |= {name: sample[name] for name in node.output if name}
+        for index, name in enumerate(node.input):
+            if name:
+                graph.node.add(op_type="Identity", input=[name], output=[operand_key(node.output[0], index)])
+                graph.output.add(name=operand_key(node.output[0], index))
+        graph.node.remove(node)
+    # Weights go in as inputs, which onnxruntime reads where they lie.
+    feeds |= {name: values_of(weight) for name, weight in model.weights.items()}
     # Declared shapes may be stale or overridden.
     del graph.value_info[:], graph.input[:]
-    for port in (*ports, *graph.output):
+    graph.input.extend(_port(name, value) for name, value in feeds.items())
+    for port in graph.output:
         if port.type.HasField("tensor_type"):
             port.type.tensor_type.ClearField("shape")
-    # Weights go in as inputs, which onnxruntime reads where they lie.
-    weights = {name: values_of(weight) for name, weight in model.weights.items()}
-    graph.input.extend([*ports, *(_port(name, weight) for name, weight in weights.items())])
     proto.ir_version = min(max(proto.ir_version, 4), _IR_VERSION)
     _pin_seeds(graph.node)
     try:
-        feeds = {name: np.asarray(sample[name], dtype) for name, dtype in dtypes.items()}
-        return list(_session(proto, threaded=True).run(None, feeds | weights))
+        session = _session(proto, threaded=True)
+        return dict(zip([port.name for port in session.get_outputs()], session.run(None, feeds), strict=True))
     except Exception as error:
         raise Unrunnable(_cause(error)) from None
+
+
+def operand_key(output: str, index: int) -> str:
+    return f"operand {index} of {output}"
 
 
 def _kind(value: Value | None) -> Hashable:

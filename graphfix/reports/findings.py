@@ -9,7 +9,7 @@ from typing import Any
 
 from graphfix.errors import InputError
 from graphfix.files.save import staging
-from graphfix.reports.records import Blocker, Difference, OutputError
+from graphfix.reports.records import Blocker, Difference, MixedScale, OutputError
 from graphfix.targets.profile import EVIDENCE, Target
 
 REPORT_FORMAT = 1
@@ -70,6 +70,7 @@ class Comparison(Findings):
 class Check(Findings):
     target: Target
     blockers: list[Blocker]
+    mixed_scales: list[MixedScale]
 
     @property
     def ready(self) -> bool:
@@ -89,7 +90,13 @@ class Check(Findings):
         return f"Not ready for {self.target.name}: {counted(len(self.blockers), 'blocker')}. {outlook}"
 
     def facts(self) -> dict[str, Any]:
-        return {"kind": "check", "target": self.target.name, "ready": self.ready, "blockers": self.blockers}
+        return {
+            "kind": "check",
+            "target": self.target.name,
+            "ready": self.ready,
+            "blockers": self.blockers,
+            "mixed_scales": self.mixed_scales,
+        }
 
 
 def report_path(path: str | os.PathLike[str]) -> Path:

@@ -46,6 +46,22 @@ class PortChange:
 
 
 @dataclass(frozen=True)
+class MixedScale:
+    """A tensor whose smaller part 8 bits would erase."""
+
+    tensor: str
+    node: str
+    smallest: float
+    largest: float
+    on_host: bool = False
+
+    @property
+    def sentence(self) -> str:
+        mixing = f"{self.tensor!r} holds values up to {self.largest:.3g} beside ones up to {self.smallest:.2g}"
+        return f"{mixing}, so the host computes it." if self.on_host else f"{mixing}, which 8 bits would erase."
+
+
+@dataclass(frozen=True)
 class OutputError:
     name: str
     error: float
@@ -83,6 +99,30 @@ class VendorVerdict:
         fault = "computes other numbers" if self.verdict == "wrong" else f"fails to {self.stage} it"
         culprit = f" The first node at fault is {self.op} {self.node!r}." if self.node else ""
         return f"{self.toolchain} {fault}: {self.cause.rstrip('.')}.{culprit}"
+
+
+@dataclass(frozen=True)
+class Probe:
+    form: str
+    allowed: bool
+    """Whether the profile takes the form as it is."""
+    as_is: VendorVerdict | None
+    """None if the target's opset cannot say the form."""
+    rewritten: VendorVerdict | None
+    """None if a run does not call the result ready."""
+
+    @property
+    def fault(self) -> str:
+        """How the profile promises more than the toolchain keeps, if it does."""
+        if self.allowed and self.as_is and self.as_is.verdict != "ok":
+            return f"the profile allows it, but {self.as_is.sentence}"
+        if self.rewritten and self.rewritten.verdict != "ok":
+            return f"it is rewritten and called ready, but {self.rewritten.sentence}"
+        return ""
+
+    @property
+    def needlessly_refused(self) -> bool:
+        return not self.allowed and self.as_is is not None and self.as_is.verdict == "ok"
 
 
 def by_cause(blockers: Iterable[Blocker]) -> list[list[Blocker]]:

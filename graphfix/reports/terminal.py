@@ -9,10 +9,11 @@ from rich.text import Text
 
 from graphfix.errors import printable
 from graphfix.reports.findings import Check, Comparison, counted
-from graphfix.reports.records import Blocker, by_cause
+from graphfix.reports.records import Blocker, MixedScale, Probe, by_cause
 from graphfix.result import Result
 
 _NAMED_NODES = 12
+_NAMED_TENSORS = 4
 
 
 def say(console: Console, text: str, style: str = "") -> None:
@@ -44,17 +45,25 @@ def show_result(console: Console, result: Result) -> None:
     _show_blockers(console, result.blockers)
     for port in result.ports:
         say(console, f"Port {port.name!r} is now {port.after}, not {port.before}.", "yellow")
+    _show_scales(console, result.mixed_scales, advise=len(result.parts) == 1)
     for note in (*result.comparison.notes, *result.notes):
         say(console, note, "yellow")
     if result.verified:
         before, after = (sum(counts.values()) for counts in (result.operators_before, result.operators_after))
         say(console, f"{counted(before, 'node')} became {after}. {result.comparison.verdict}")
+    for role, part in result.parts.items() if len(result.parts) > 1 else ():
+        graph = part.skeleton.graph
+        sizes = {"node": len(graph.node), "input": len(graph.input), "output": len(graph.output)}
+        say(console, f"  {role}: {', '.join(counted(number, noun) for noun, number in sizes.items())}")
+    for vendor in result.vendors:
+        say(console, vendor.sentence + f" Its log is {vendor.log}" * bool(vendor.log), _style(vendor.verdict == "ok"))
     say(console, f"Wrote {', '.join(map(str, result.written))}" if result.written else "No model was written.")
     say(console, result.verdict, _style(result.ready))
 
 
 def show_check(console: Console, check: Check) -> None:
     _show_blockers(console, check.blockers)
+    _show_scales(console, check.mixed_scales, advise=True)
     say(console, check.verdict, _style(check.ready))
 
 
@@ -65,6 +74,20 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
     for note in comparison.notes:
         say(console, note, "yellow")
     say(console, comparison.verdict, _style(comparison.equivalent))
+
+
+def show_probes(console: Console, probes: Sequence[Probe]) -> None:
+    cautious, faults = [p for p in probes if p.needlessly_refused], [p for p in probes if p.fault]
+    for probe in cautious:
+        say(console, f"Refused by the profile, yet right on this toolchain: {probe.form}")
+    for probe in faults:
+        say(console, probe.form, "bold red")
+        say(console, f"    {probe.fault}")
+    ready = sum(probe.rewritten is not None for probe in probes)
+    summary = (
+        f"Of {counted(len(probes), 'form')}, {ready} come out ready. The profile promises too much for {len(faults)}"
+    )
+    say(console, f"{summary}, and is more cautious than this toolchain needs for {len(cautious)}.", _style(not faults))
 
 
 def _show_blockers(console: Console, blockers: Sequence[Blocker]) -> None:
@@ -78,6 +101,16 @@ def _show_blockers(console: Console, blockers: Sequence[Blocker]) -> None:
             say(console, f"    and {len(group) - len(named)} more, which --report lists")
         say(console, f"  {first.advice}")
         console.print()
+
+
+def _show_scales(console: Console, found: Sequence[MixedScale], advise: bool) -> None:
+    shown = sorted(found, key=lambda scales: (scales.on_host, scales.smallest / scales.largest))[:_NAMED_TENSORS]
+    for scales in shown:
+        say(console, scales.sentence, "" if scales.on_host else "yellow")
+    if len(found) > len(shown):
+        say(console, f"{len(found) - len(shown)} more tensors mix scales. --report lists them all.")
+    if found and advise:
+        say(console, "Where that happens after the last convolution, --split cuts before it.", "yellow")
 
 
 def _error(error: float) -> str:

@@ -1,21 +1,20 @@
 """What the target refuses in a graph, and what the user can do about it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graphfix.files.inputs import declared_shape
 from graphfix.files.model import Model
-from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
-from graphfix.ir.tensor import UNKNOWN_TYPE
+from graphfix.ir.tensor import UNKNOWN_TYPE, Tensor
 from graphfix.reports.records import Blocker
 from graphfix.targets.profile import Target
 
 _ADVICE = {
     "invalid": "Correct the model and export it again.",
-    "shape": "Export the model without the step that depends on the data, and do that step on the host.",
-    "type": "The values may not fit a narrower type. Clamp or cast them in the model, and export it again.",
+    "shape": "No rewrite can fix that. Leave it to the host with --split.",
+    "type": "The values may not fit a narrower type. Clamp or cast them in the model, or use --split.",
 }
-_USUAL_ADVICE = "Replace the operation in the model and export it again, or do it on the host."
+_USUAL_ADVICE = "Leave it to the host with --split, or replace the operation in the model."
 
 
 def file_blockers(model: Model, target: Target) -> Iterator[Blocker]:
@@ -31,21 +30,23 @@ def file_blockers(model: Model, target: Target) -> Iterator[Blocker]:
             yield Blocker(port.name, "input", "it has an open dimension", "Every run fixes the input shapes.", "fold")
 
 
-def blockers_in(graph: Graph, target: Target, setbacks: Mapping[Node, str]) -> Iterator[Blocker]:
-    for node in graph.nodes:
+def blockers_in(nodes: Iterable[Node], target: Target, setbacks: Mapping[Node, str]) -> Iterator[Blocker]:
+    for node in nodes:
         for refusal in target.refusals(node):
             setback = f" ({setbacks[node]}.)" if node in setbacks else ""
             yield Blocker(node.origin, node.op, refusal.reason, _ADVICE.get(refusal.kind, _USUAL_ADVICE) + setback)
             break
-    for port in dict.fromkeys((*graph.inputs, *graph.outputs)):
-        role = "input" if port.is_input else "output"
-        if port.is_input and port.is_output:
+
+
+def port_blockers(inputs: Sequence[Tensor], outputs: Sequence[Tensor], target: Target) -> Iterator[Blocker]:
+    for port in dict.fromkeys((*inputs, *outputs)):
+        role = "input" if port in inputs else "output"
+        if port in inputs and port in outputs:
             yield Blocker(port.name, role, "the input is also an output", "Leave it out of the model's outputs.")
         elif port.dtype != UNKNOWN_TYPE and not target.takes(port.dtype):
             yield Blocker(port.name, role, f"{target.name} has no {port.dtype} ports", _ADVICE["type"])
-    for port in graph.inputs if target.shared_batch else ():
-        if port.shape[:1] != graph.inputs[0].shape[:1]:
+        elif target.shared_batch and port in inputs and port.shape[:1] != inputs[0].shape[:1]:
             reason = (
                 f"{target.name} takes each input's first axis for the batch, and this one's differs from the first's"
             )
-            yield Blocker(port.name, "input", reason, "Give every input a first axis of size 1, and export again.")
+            yield Blocker(port.name, role, reason, "Give every input a first axis of size 1, and export again.")

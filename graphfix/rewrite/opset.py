@@ -1,6 +1,7 @@
 """The two steps that every run has: up to the working opset, and out to the target's."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import onnx
 
@@ -26,10 +27,11 @@ def spell_out_flattening(node: Node, op: Builder) -> Outcome:
     return op.reshape(op.emit(node.op, [flat], {"axis": node.axis})[0], x.shape)
 
 
-def encoding(opset: int) -> Pass:
+def encoding(opset_for: Callable[[Node], int]) -> Pass:
     @rule(always=True, open_shapes=True, any_opset=True)
     def restate_in_opset(node: Node, op: Builder) -> Outcome:
         """The same node, as the opset spells it."""
+        opset = opset_for(node)
         if node.opset == opset or node.domain or node.invalid:
             return None
         try:
@@ -44,18 +46,17 @@ def encoding(opset: int) -> Pass:
             node.opset = opset
         return None
 
-    rules = [spell_out_flattening] * (opset >= SOFTMAX_ON_ONE_AXIS_SINCE) + [restate_in_opset]
-    return Pass("opset", rules, "Writes each node as the target's opset spells it.")
+    return Pass("opset", [restate_in_opset], "Writes each node as the target's opset spells it.")
 
 
-UPGRADE = encoding(WORKING_OPSET)
+UPGRADE = Pass("opset", [spell_out_flattening, *encoding(lambda _: WORKING_OPSET).rules])
 
 
-def writable_opset(graph: Graph, wanted: int) -> int:
+def writable_opset(graph: Graph, nodes: Sequence[Node], wanted: int) -> int:
     """`wanted`, or else the nearest opset that can say every node, or else the original's."""
     for opset in range(wanted, onnx.defs.onnx_opset_version() + 1):
         try:
-            for node in graph.nodes:
+            for node in nodes:
                 restate(node, opset)
         except Declined:
             continue

@@ -3,19 +3,15 @@
 import time
 from collections.abc import Callable, Sequence
 
-from onnx import helper
-
 from graphfix.errors import Declined, InputError
-from graphfix.files.model import Model
 from graphfix.ir.builder import Builder
 from graphfix.ir.evaluate import cone
-from graphfix.ir.exporter import export_graph
 from graphfix.ir.graph import Graph
 from graphfix.ir.infer import infer, signature
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import UNKNOWN_TYPE, Constant, Tensor
 from graphfix.rewrite.journal import Journal
-from graphfix.rewrite.opset import UPGRADE, encoding, writable_opset
+from graphfix.rewrite.opset import UPGRADE
 from graphfix.rewrite.ports import retype_ports
 from graphfix.rewrite.rule import Outcome, Pass, Rule
 from graphfix.targets.profile import Target
@@ -84,14 +80,6 @@ class Rewriter:
             graph.sort()
         self.journal.step(step.name).seconds += time.perf_counter() - started
 
-    def finish(self) -> Model:
-        """The graph as a model, in the target's opset if every node can be said there."""
-        opset = writable_opset(self.graph, self.target.opset)
-        self.sweep(encoding(opset))
-        self.samples = None
-        needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
-        return export_graph(self.graph, opset, self.target.ir_version if opset == self.target.opset else needed)
-
     def _offer(self, node: Node, step: Pass) -> list[Node] | None:
         for rule in step.rules_for(node.op):
             if node.domain or not (rule.any_opset or node.readable):
@@ -145,9 +133,9 @@ class Rewriter:
                 raise Mismatch(f"it gives {new.dtype}{list(new.shape)} for {old.dtype}{list(old.shape)}")
             if old.is_output and (new.is_port or isinstance(new, Constant) or new in replacements.values()):
                 # The output's name must live on, and this tensor cannot take it.
-                if node.op in ("Identity", "Reshape") and new is node.x:
+                if node.op == ("Reshape" if new.static else "Identity") and new is node.x:
                     raise Declined("")
-                new = op.copy(new) if isinstance(new, Constant) else op.Identity(new)
+                new = op.copy(new) if isinstance(new, Constant) else op.pass_on(new)
             replacements[old] = new
         emitted = set(op.emitted)
         fresh = [new for new in replacements.values() if new.producer in emitted]
@@ -178,7 +166,7 @@ class Rewriter:
         self.journal.rewrite(step.name, rule.name, region, error)
         lineage = (*node.lineage, (rule.name, None if rule.always else signature(node)))
         for new in region.after:
-            new.lineage = lineage
+            new.lineage, new.role = lineage, node.role
         for old, replacement in region.replacements.items():
             if replacement.producer in region.after and not replacement.is_output:
                 replacement.name = old.name  # so that the user still finds their tensors

@@ -25,7 +25,7 @@ _KEYS = {
     **dict.fromkeys(("format", "opset", "ir_version", "max_rank"), int),
     **dict.fromkeys(("name", "extends", "description", "evidence"), str),
     **dict.fromkeys(("operators", "types", "forbid", "allow", "optimize", "toolchains", "share_constants"), list),
-    **dict.fromkeys(("static_shapes", "shared_batch"), bool),
+    **dict.fromkeys(("static_shapes", "shared_batch", "quantizes"), bool),
     "sources": dict,
     "limits": dict,
 }
@@ -118,7 +118,17 @@ def _target(table: dict[str, Any], base: Target | None) -> Target:
     limits |= {
         f"no-{op}": Limit(f"no-{op}", (op,), None, f"{table['name']} forbids {op}", "") for op in sorted(forbidden)
     }
-    plain = ("name", "description", "evidence", "opset", "ir_version", "max_rank", "static_shapes", "shared_batch")
+    plain = (
+        "name",
+        "description",
+        "evidence",
+        "opset",
+        "ir_version",
+        "max_rank",
+        "static_shapes",
+        "shared_batch",
+        "quantizes",
+    )
     return Target(
         **{key: table.get(key, getattr(base, key)) for key in plain},
         operators=None if operators is None else operators | allowed,

@@ -50,6 +50,7 @@ class Target:
     max_rank: int | None = None
     static_shapes: bool = True
     shared_batch: bool = False
+    quantizes: bool = False
     share_constants: frozenset[str] | None = None
     limits: tuple[Limit, ...] = ()
     optimize: tuple[str, ...] = ()

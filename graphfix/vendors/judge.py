@@ -45,7 +45,10 @@ def with_culprit(
             return False
         prefix = export_graph(graph, model.opset, model.skeleton.ir_version, part)
         try:
-            return judge(session, prefix, [sample], run_model(prefix, sample), last_stage)[0].verdict != "ok"
+            return (
+                judge(session, prefix, [sample], list(run_model(prefix, sample).values()), last_stage)[0].verdict
+                != "ok"
+            )
         except Unrunnable:
             return False
 

@@ -65,8 +65,7 @@ class Session:
             (folder / "job.json").write_text(json.dumps(job))
             status = self._wait_for(folder)
             log = re.sub(r"\x1b\[[0-9;]*m", "", (folder / "log").read_text(errors="replace"))
-            suffix = self.toolchain.binary_suffix
-            built = {suffix: folder / "binary", f"{suffix}.json": folder / "binary.json"}
+            built = {"": folder / "binary", ".json": folder / "binary.json"}
             return Job(
                 stage=["start", *re.findall(r"^@stage (\w+)", log, re.MULTILINE)][-1],
                 failure=f"it did not finish in {_SECONDS} seconds" if status is None else _cause(log, status),

@@ -48,7 +48,7 @@ class OldAcuity:
         streams = [(item for item in [value]) for value in values]
         batch = len(values[0]) if values[0].ndim else 1
         keep("outputs", next(iter(model.inference(streams, batch_size=batch, iterations=1))).values())
-        if last_stage != "simulate":
+        if last_stage != "simulate":  # this version's last step, in place of quantizing and compiling
             stage("export")
             self.exporter.TimVxExporter(model).export("out/net")
 

@@ -2,7 +2,7 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping
 from typing import IO
 
 import numpy as np
@@ -11,6 +11,7 @@ from graphfix.errors import Unrunnable
 from graphfix.files.inputs import Sample
 from graphfix.files.weights import is_large
 from graphfix.ir.evaluate import execute, missing_nodes, value_in
+from graphfix.ir.graph import Graph
 from graphfix.ir.runtime import Value
 from graphfix.ir.tensor import Constant, Tensor
 
@@ -20,8 +21,9 @@ _HELD_BYTES = 64 << 20
 class Activations(MutableMapping[Tensor, Value]):
     """Computes each tensor once, when first asked. The older large ones wait in a temporary file."""
 
-    def __init__(self, inputs: Sequence[Tensor], sample: Sample) -> None:
-        self._held: dict[Tensor, Value] = {x: np.asarray(sample[x.name], x.dtype) for x in inputs}
+    def __init__(self, graph: Graph, sample: Sample) -> None:
+        given = [*graph.inputs, *(y for node in graph.nodes if node.domain for y in node.outputs if y.name in sample)]
+        self._held: dict[Tensor, Value] = {x: np.asarray(sample[x.name], x.dtype) for x in given}
         self._large: dict[Tensor, int] = {}
         self._large_bytes = 0
         self._spilled: dict[Tensor, tuple[int, np.dtype, tuple[int, ...]]] = {}

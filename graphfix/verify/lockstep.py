@@ -1,6 +1,6 @@
 """Runs two models side by side, tensor by tensor, to see past their outputs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,12 +11,13 @@ from graphfix.files.inputs import Sample
 from graphfix.files.model import Model
 from graphfix.ir.evaluate import cone
 from graphfix.ir.graph import Graph
-from graphfix.ir.importer import import_graph
+from graphfix.ir.importer import import_chain
 from graphfix.ir.node import Node
 from graphfix.ir.runtime import Value
 from graphfix.ir.tensor import Tensor
 from graphfix.reports.records import Difference
 from graphfix.verify.activations import Activations
+from graphfix.verify.reference import observed
 from graphfix.verify.samples import is_lively
 from graphfix.verify.stress import stress_values
 from graphfix.verify.tolerance import error_between
@@ -25,21 +26,26 @@ from graphfix.verify.tolerance import error_between
 class _Side:
     def __init__(self, graph: Graph, sample: Sample) -> None:
         self.graph, self.sample = graph, sample
-        self.values = Activations(graph.inputs, sample)
+        self.values = Activations(graph, sample)
         computed = [y for node in graph.nodes for y in node.outputs if y.name and not y.constant]
         self.tensors = {tensor.name: tensor for tensor in (*graph.inputs, *computed)}
 
     def outputs_given(self, forced: Mapping[str, Value]) -> dict[str, Value]:
-        values = Activations(self.graph.inputs, self.sample)
+        values = Activations(self.graph, self.sample)
         values.update({self.tensors[name]: value.astype(self.tensors[name].dtype) for name, value in forced.items()})
         return {y.name: values.of(y) for y in self.graph.outputs}
 
 
 class Lockstep:
     def __init__(
-        self, first: Model, second: Model, shapes: Mapping[str, tuple[int, ...]], sample: Sample, tolerance: float
+        self,
+        first: Model,
+        second: Sequence[Model],
+        shapes: Mapping[str, tuple[int, ...]],
+        sample: Sample,
+        tolerance: float,
     ) -> None:
-        self._first, self._second = (_Side(import_graph(model, shapes), sample) for model in (first, second))
+        self._first, self._second = (_Side(import_chain(chain, shapes), sample) for chain in ([first], second))
         self._tolerance = tolerance
 
     @cached_property
@@ -54,7 +60,7 @@ class Lockstep:
         return changed
 
     def outputs(self) -> dict[str, Value]:
-        return {y.name: self._second.values.of(y) for y in self._second.graph.outputs}
+        return observed(self._second.graph, self._second.values, self._second.sample)
 
     def first_difference(self, outputs: Iterable[str]) -> Difference | None:
         """The earliest tensor of the first model, on the way to these outputs, that the second does not compute."""

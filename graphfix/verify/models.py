@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from graphfix.errors import Unrunnable
 from graphfix.files.model import Model
-from graphfix.ir.importer import import_graph
+from graphfix.ir.importer import import_chain
 from graphfix.ir.runtime import Value
 from graphfix.reports.findings import Comparison
 from graphfix.reports.records import OutputError
@@ -13,21 +13,21 @@ from graphfix.verify.reference import Reference, answers
 from graphfix.verify.tolerance import MODEL, error_between, tolerance_for
 
 
-def compare_with(reference: Reference, model: Model, every_rewrite_checked: bool) -> Comparison:
+def compare_with(reference: Reference, chain: Sequence[Model], every_rewrite_checked: bool) -> Comparison:
     """Where the rewrites were not checked one by one, what a dead output hides is looked for inside the graphs."""
     if reference.obstacle:
         return Comparison(obstacle=reference.obstacle)
-    if mismatch := _port_mismatch(reference.model, model):
+    if mismatch := len(chain) == 1 and _port_mismatch(reference.model, chain[0]):
         return Comparison(obstacle=mismatch)
     comparison = Comparison(notes=list(reference.notes))
     # A model from elsewhere gets the allowance that the original gets. A model of ours must run as it stands.
-    graph = None if every_rewrite_checked else import_graph(model, reference.shapes)
+    graph = None if every_rewrite_checked else import_chain(chain, reference.shapes)
     worst: dict[str, OutputError] = {}
     try:
         for sample, expected in zip(reference.samples, reference.outputs, strict=True):
-            errors = _errors(reference, expected, answers(model, graph, sample)[0])
+            errors = _errors(reference, expected, answers(chain, graph, sample)[0])
             if any(output.error > output.tolerance for output in errors):
-                lockstep = Lockstep(reference.model, model, reference.shapes, sample, errors[0].tolerance)
+                lockstep = Lockstep(reference.model, chain, reference.shapes, sample, errors[0].tolerance)
                 errors = _errors(reference, expected, lockstep.outputs()) if lockstep.realigned else errors
                 failing = [output.name for output in errors if output.error > output.tolerance]
                 if failing:
@@ -40,7 +40,7 @@ def compare_with(reference: Reference, model: Model, every_rewrite_checked: bool
             comparison.notes.append(_DEAD.format(", ".join(map(repr, dead))))
             if comparison.equivalent and not every_rewrite_checked:
                 tolerance = comparison.outputs[0].tolerance
-                lockstep = Lockstep(reference.model, model, reference.shapes, reference.samples[0], tolerance)
+                lockstep = Lockstep(reference.model, chain, reference.shapes, reference.samples[0], tolerance)
                 comparison.first_difference = lockstep.hidden_difference(dead)
     except Unrunnable as cause:
         return Comparison(obstacle=f"onnxruntime cannot run the second model. {cause}")
@@ -60,7 +60,7 @@ _DEAD = (
 
 def _errors(reference: Reference, expected: Mapping[str, Value], actual: Mapping[str, Value]) -> Sequence[OutputError]:
     tolerance = tolerance_for(reference.dtypes, MODEL)
-    return [OutputError(name, error_between(value, actual[name]), tolerance) for name, value in expected.items()]
+    return [OutputError(name, error_between(value, actual.get(name)), tolerance) for name, value in expected.items()]
 
 
 def _port_mismatch(first: Model, second: Model) -> str:

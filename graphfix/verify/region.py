@@ -46,6 +46,8 @@ class Region:
         """
         inputs, reads = {x for x in self.node.inputs if not x.constant}, {x for x in self.reads if not x.constant}
         tying = _between(inputs - reads, reads) or _between(reads - inputs, inputs)
+        if not reads:  # the result is a constant, which the node's producers must account for
+            tying = {x.producer for x in inputs if x.producer}
         tying.add(self.node)
         return cone([*(x for x in self.reads if x.producer in tying), self.node.y], lambda node: _made_by(node, tying))
 

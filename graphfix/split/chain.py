@@ -1,0 +1,73 @@
+"""Runs a split model: the host's parts in onnxruntime, and the NPU's part in whatever the user supplies."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from numpy.typing import ArrayLike
+
+from graphfix.errors import InputError
+from graphfix.files.inputs import declared_shape
+from graphfix.files.load import load
+from graphfix.files.model import dtype_of
+from graphfix.files.parts import OUTPUTS_KEY, part_paths
+from graphfix.files.weights import Array
+
+Runner = Callable[[dict[str, Array]], Mapping[str, ArrayLike] | Sequence[ArrayLike]]
+
+
+class Chain:
+    """Calls like the original model: a dict of inputs gives a dict of outputs.
+
+    `npu` gets the NPU part's inputs by name, and returns its outputs by name or in order. They may be flat.
+    Without it, onnxruntime runs that part too. `options` can register the host's custom operators.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], npu: Runner | None = None, options: ort.SessionOptions | None = None
+    ) -> None:
+        self._steps: list[tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto], Runner]] = []
+        listed = None
+        for role, file in part_paths(Path(path).expanduser()).items():
+            if role == "npu" or file.exists():
+                model = load(file)
+                runner = npu if npu and role == "npu" else _in_onnxruntime(file, options)
+                self._steps.append((model.inputs, list(model.skeleton.graph.output), runner))
+                listed = next((e.value for e in model.skeleton.metadata_props if e.key == OUTPUTS_KEY), listed)
+        whole = len(self._steps) == 1 or listed is None
+        self.outputs: list[str] = [port.name for port in self._steps[-1][1]] if whole else json.loads(listed or "")
+
+    def __call__(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        values = {name: np.asarray(value) for name, value in inputs.items()}
+        for takes, gives, runner in self._steps:
+            results = runner({port.name: _typed(port, values, "The inputs") for port in takes})
+            if not isinstance(results, Mapping):
+                results = dict(zip([port.name for port in gives], results, strict=False))
+            for port in gives:
+                value, shape = _typed(port, results, "The NPU's outputs"), declared_shape(port)
+                values[port.name] = value if shape is None or None in shape else _shaped(port.name, value, shape)
+        return {name: values[name] for name in self.outputs}
+
+
+def _in_onnxruntime(path: Path, options: ort.SessionOptions | None) -> Runner:
+    session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda feeds: [np.asarray(output) for output in session.run(None, feeds)]
+
+
+def _typed(port: onnx.ValueInfoProto, values: Mapping[str, ArrayLike], label: str) -> Array:
+    if port.name not in values:
+        raise InputError(f"{label} lack {port.name!r}. They hold: {', '.join(values) or 'nothing'}.")
+    return np.asarray(values[port.name], dtype_of(port.type.tensor_type.elem_type))
+
+
+def _shaped(name: str, value: Array, shape: Sequence[int | None]) -> Array:
+    """A flat buffer is fine. Another order of the axes is not, and reshaping would hide it."""
+    sizes = [size or 0 for size in shape]
+    flat = np.squeeze(value).ndim <= 1 and value.size == np.prod(sizes)
+    if not flat and np.squeeze(value).shape != tuple(size for size in sizes if size != 1):
+        raise InputError(f"The NPU gave {name!r} with shape {list(value.shape)}, but it must be {sizes}, or flat.")
+    return value.reshape(sizes)

@@ -1,0 +1,40 @@
+"""Writes a graph, whole or divided, as models."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from onnx import helper
+
+from graphfix.files.model import Model
+from graphfix.files.parts import OUTPUTS_KEY
+from graphfix.ir.exporter import export_graph
+from graphfix.ir.node import Node
+from graphfix.ir.part import Part
+from graphfix.rewrite.opset import encoding, writable_opset
+from graphfix.rewrite.rewriter import Rewriter
+
+
+def export_parts(rewriter: Rewriter, roles: Mapping[str, Sequence[Node]]) -> dict[str, Model]:
+    """Each part goes into the target's opset, or the nearest one that can say all its nodes."""
+    graph, target = rewriter.graph, rewriter.target
+    opsets = {
+        role: writable_opset(graph, nodes, target.opset) for role, nodes in roles.items() if nodes or role == "npu"
+    }
+    for role, nodes in roles.items():
+        for node in nodes:
+            node.role = role
+    rewriter.sweep(encoding(lambda node: opsets[node.role]))
+    models = {}
+    for role, opset in opsets.items():
+        part = None
+        if len(opsets) > 1:
+            stored = [y for y in graph.outputs if not y.producer and role == list(opsets)[-1]]
+            found = Part.of([node for node in graph.nodes if node.role == role])
+            inputs = dict.fromkeys([*(x for x in graph.inputs if x in found.inputs or x in stored), *found.inputs])
+            outputs = dict.fromkeys([*(y for y in graph.outputs if y in found.outputs or y in stored), *found.outputs])
+            part = Part(found.nodes, list(inputs), list(outputs))
+        needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+        models[role] = export_graph(graph, opset, target.ir_version if opset == target.opset else needed, part)
+        if role != "npu":
+            models[role].skeleton.metadata_props.add(key=OUTPUTS_KEY, value=json.dumps([y.name for y in graph.outputs]))
+    return models

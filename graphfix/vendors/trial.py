@@ -1,0 +1,75 @@
+"""Puts a run's result through the target's own toolchains."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from graphfix.errors import InputError
+from graphfix.files.save import staging
+from graphfix.ir.runtime import run_model
+from graphfix.result import Result
+from graphfix.targets.profile import Target
+from graphfix.vendors.judge import judge, with_culprit
+from graphfix.vendors.session import Session
+from graphfix.vendors.toolchains import Toolchain, installed_toolchain, toolchain_named
+
+
+def choose_toolchains(target: Target, names: bool | str | Iterable[str], for_binary: bool) -> list[Toolchain]:
+    """True stands for all of the target's that are installed."""
+    if not isinstance(names, bool):
+        chosen = [installed_toolchain(name) for name in ([names] if isinstance(names, str) else names)]
+    elif not names and not for_binary:
+        return []
+    elif not target.toolchains:
+        raise InputError(f"graphfix knows no toolchain for {target.name}, so it cannot ask the vendor.")
+    else:
+        offered = [toolchain_named(name) for name in target.toolchains]
+        chosen = [toolchain for toolchain in offered if toolchain.installed and names]
+        if not chosen and not for_binary:
+            chosen = [installed_toolchain(offered[0].name)]
+    if for_binary and not any(toolchain.binary_suffix for toolchain in chosen):
+        compilers = [name for name in target.toolchains if toolchain_named(name).binary_suffix]
+        if not compilers:
+            raise InputError(f"No toolchain for {target.name} compiles for the board.")
+        chosen.append(installed_toolchain(compilers[0]))
+    return chosen
+
+
+def try_toolchains(
+    result: Result,
+    toolchains: Iterable[Toolchain],
+    origins: Mapping[str, str],
+    binary: Path | None,
+    progress: Callable[[str], None],
+) -> None:
+    """Adds each toolchain's verdict to the result. Its log goes beside the model, if that was written."""
+    samples, expected = result.reference.samples, result.reference.expected
+    if "pre" in result.parts:
+        samples = [sample | run_model(result.parts["pre"], sample) for sample in samples]
+    if len(result.parts) > 1:  # the chain has been verified, so the NPU part's own outputs stand for the original's
+        expected = list(run_model(result.parts["npu"], samples[0]).values())
+    for toolchain in toolchains:
+        progress(f"asking {toolchain.name}")
+        with Session(toolchain) as session:
+            verdict, job = judge(session, result.parts["npu"], samples, expected)
+            if verdict.verdict != "ok":
+                progress(f"narrowing down what {toolchain.name} fails on")
+                verdict = with_culprit(verdict, session, result.parts["npu"], samples[0], origins)
+        result.logs[toolchain.name] = job.log
+        if result.written:
+            log = result.written[0].with_suffix(f".{toolchain.name}.log")
+            _write({log: job.log.encode()})
+            verdict = replace(verdict, log=str(log))
+        if binary and job.files and verdict.verdict == "ok":
+            result.written += _write(
+                {binary.with_name(binary.name + suffix): data for suffix, data in job.files.items()}
+            )
+        result.vendors.append(verdict)
+
+
+def _write(files: Mapping[Path, bytes]) -> list[Path]:
+    with staging(next(iter(files))) as stage:
+        for path, data in files.items():
+            (stage.folder / path.name).write_bytes(data)
+        stage.commit()
+    return list(files)
