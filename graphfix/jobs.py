@@ -84,14 +84,13 @@ def survey(original: Model, graph: Graph, given: Sequence[Sample], target: Targe
 
     found = refused()
     rewriter.mend(steps)
-    mixing = []
-    if target.quantizes:
-        samples = [Activations(graph, sample) for sample in given or [next(candidate_samples(graph))]]
-        mixing = [scales for _, scales in mixed_scales(graph, samples)]
     rewriter.sweep(UPGRADE)  # limits are written for the working opset, so some show only there
     found = refused() | found
     rewriter.settle(steps)
-    lasting = refused()
+    lasting, mixing = refused(), []
+    if target.quantizes:
+        samples = [Activations(graph, sample) for sample in given or [next(candidate_samples(graph))]]
+        mixing = [scales for _, scales in mixed_scales(graph, samples)]
     fixed = []
     for blocker in found.values():
         if blocker.node not in lasting:

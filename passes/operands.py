@@ -4,8 +4,7 @@ from itertools import groupby
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
-from .arranging import repeated
-from .reading import either_order
+from .arranging import expand, repeated
 
 
 @rule("Concat", fixes="form")
@@ -18,18 +17,25 @@ def concat_in_stages(node: Node, op: Builder) -> Outcome:
     return op.concat(parts, node.axis) if parts != node.inputs else None
 
 
+@rule("Concat", fixes="form")
+def hand_on_through_one_reader(node: Node, op: Builder) -> Outcome:
+    return _twin(op, op.like(node, node.inputs)[0]) if node.y.uses > 1 else None
+
+
 @rule("Max", "Min", fixes="form")
-def lead_with_full_rank(node: Node, op: Builder) -> Outcome:
-    inputs = sorted(node.inputs, key=lambda x: -x.rank)
-    return op.like(node, inputs) if inputs != node.inputs else None
+def lead_with_full_shape(node: Node, op: Builder) -> Outcome:
+    first, *rest = sorted(node.inputs, key=lambda x: x.shape != node.y.shape)
+    return None if node.x.shape == node.y.shape else op.like(node, [expand(op, first, node.y.shape), *rest])
 
 
 @rule(fixes="form")
 def separate_operands(node: Node, op: Builder) -> Outcome:
-    """A copy of each tensor that the node reads twice."""
+    """A copy of each tensor that the node reads twice, or else of a first operand that others read too."""
     inputs: list[Tensor] = []
     for x in node.inputs:
         inputs.append(_twin(op, x) if x.name and x in inputs else x)
+    if inputs == node.inputs and node.op in ("Gemm", "MatMul") and node.x.uses > 1:
+        inputs[0] = _twin(op, node.x)
     if inputs == node.inputs or node.inner_nodes:
         return None
     results = op.like(node, inputs)
@@ -39,8 +45,9 @@ def separate_operands(node: Node, op: Builder) -> Outcome:
 
 @rule("Add", fixes="form")
 def subtract_the_negative(node: Node, op: Builder) -> Outcome:
-    """No importer takes a subtracted constant for a bias."""
-    return next((op.Sub(x, op.Neg(other)) for x, other in either_order(node) if other.constant), None)
+    """No importer takes what is subtracted for a bias, or merges it with its neighbour."""
+    a, b = sorted(node.inputs, key=lambda x: x.constant)
+    return op.Sub(a, op.Neg(b))
 
 
 def _twin(op: Builder, x: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ _FIELDS = {
     "is_output",
     "least",
     "made_by",
+    "maker",
     "rank",
     "read_by",
     "shape",
@@ -86,6 +87,8 @@ class _TensorFacts:
                 return bounds(tensor)[0]
             case "made_by":
                 return tensor.producer.op if tensor.producer else ""
+            case "maker":
+                return tensor.producer and _Facts(tensor.producer)
             case "read_by":
                 return [node.op for node in tensor.consumers]
         return getattr(tensor, field)

@@ -113,7 +113,13 @@ class Target:
             yield str(reason)
 
     def _sharing(self, node: Node) -> Iterator[str]:
-        allowed = self.share_constants is None or node.op in self.share_constants or node.domain or node.captured
+        allowed = (
+            self.share_constants is None
+            or node.op in self.share_constants
+            or node.domain
+            or node.captured
+            or node.y.constant
+        )
         if not allowed and any(isinstance(x, Constant) and x.uses > 1 for x in node.inputs):
             yield f"{self.name} mishandles a constant that is read twice"
 

@@ -129,6 +129,8 @@ def _reductions() -> Iterator[Form]:
             yield _form(
                 f"a = Reshape(x, s); y = ReduceMean<keepdims={keep}>(a, axes)", x=(1, 120), s=[2, 3, 4, 5], axes=axes
             )
+    yield _form("a = ReduceMin<keepdims=0>(x, i); y = Sub(c, a)", x=(1, 6, 4, 4), i=[0], c=weights(1, 4))
+    yield _form("a = Reshape(x, s); y = Softmax(a)", s=[60])
     for op in ("ArgMax", "ArgMin"):
         yield _form(f"a = {op}<axis=1>(x); b = Cast<to=1>(a); y = Concat<axis=1>(b, x)")
         yield _form(f"y = {op}<axis=-1, keepdims=0>(x)")
@@ -207,6 +209,9 @@ def _movement() -> Iterator[Form]:
             )
     yield _form("a = Conv(x, w); y, z = Split<axis=1>(a, s)", w=weights(5, 3, 1, 1), s=[2, 3])
     yield _form("y, z = Split<axis=3, num_outputs=2>(x)")
+    yield _form(
+        "a = Concat<axis=1>(c, x, x); y = Concat<axis=2>(a, d, a)", c=weights(1, 2, 4, 5), d=weights(1, 8, 1, 5)
+    )
     yield _form("y = Concat<axis=-2>(c, x)", c=weights(1, 3, 2, 5))
     yield _form("y = Concat<axis=1>(c, x, c)", x=ROWS, c=weights(1, 2, 6))
     yield _form(
@@ -295,6 +300,13 @@ def _windows() -> Iterator[Form]:
         yield _form(f"y = ConvTranspose<group={group}, {strided}>(x, w)", x=LARGER, w=weights(4, shape[1], 3, 2))
     yield _form(f"y = ConvTranspose<{strided}, pads=[1,1,1,1], output_padding=[1,1]>(x, w)", w=weights(3, 2, 3, 3))
     yield _form(f"y = ConvTranspose<{strided}, output_padding=[1,1]>(x, w)", w=weights(3, 2, 3, 3))
+    for options, depth in (("group=4", 1), ("group=2", 2), ("group=1", 4), ("dilations=[2,2]", 4)):
+        kernels = {"w": weights(4, depth, 2, 2), "v": weights(4, depth, 2, 2) + 1, "b": weights(4), "c": weights(4) + 1}
+        yield _form(
+            f"p = Conv<{options}>(x, w, b); q = Conv<{options}>(z, v, c); y = Add(p, q)", x=LARGER, z=LARGER, **kernels
+        )
+    yield _form("y = Conv<group=4>(x, w, b)", x=(1, 4, 6, 1), w=weights(8, 1, 2, 1), b=weights(8))
+    yield _form("a = Concat<axis=3>(c, x); y = Relu(a); z = MaxPool<kernel_shape=[2,2]>(a)", c=weights(1, 3, 4, 1))
     yield _form("y = Conv(x, w)", w=(1, 3, 2, 2))
     for shape in (ROWS, (1, 5, 4, 5, 6)):
         twos, ones = [2] * (len(shape) - 2), [1] * 2 * (len(shape) - 2)
@@ -330,6 +342,9 @@ def _products() -> Iterator[Form]:
     yield _form("a = MatMul(x, w); y = Add(a, b)", x=(1, 6, 6), w=weights(6, 6), b=weights(6, 1))
     yield _form("a = MatMul(x, w); y = Add(a, b)", x=(1, 6, 6), w=weights(6, 6), b=weights(6, 6))
     yield _form("a = Gemm(x, w); y = Add(a, b)", x=(6, 6), w=weights(6, 6), b=weights(6, 1))
+    yield _form("y = MatMul(x, w)", x=(4, 1, 8, 4), w=weights(1, 1, 4, 4))
+    yield _form("a = Reshape(x, s); z = Tanh(a); y = Gemm(a, w, b)", s=[1, 60], w=weights(60, 3), b=weights(3))
+    yield _form("a = Max(c, x); y = Reshape(a, s)", c=weights(1, 3, 4, 1), s=[1, 60])
     yield _form("y = MatMul(x, x)", x=(1, 4, 4))
     yield _form('y = Einsum<equation="bij,bkj->bik">(x, z)', x=ROWS, z=(1, 3, 6))
     for op, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):

@@ -50,8 +50,15 @@ def _table_rows(indices: Tensor) -> int:
         x = pending.pop()
         for node in set(x.consumers) - seen:
             seen.add(node)
-            if node.op in ("Gather", "GatherElements") and node.inputs[1] is x and node.x.static and node.x.rank:
+            if (
+                node.op in ("Gather", "GatherElements", "ScatterElements")
+                and node.inputs[1] is x
+                and node.x.static
+                and node.x.rank
+            ):
                 lengths.append(node.x.shape[node.axis % node.x.rank])
+            elif node.op in ("GatherND", "ScatterND") and node.inputs[1] is x and node.x.static and x.rank:
+                lengths += node.x.shape[node.attr("batch_dims", 0) :][: x.shape[-1]]
             elif (node.op in MOVEMENT_OPS or node.op == "Cast") and node.x is x:
                 pending += node.outputs
     return min(lengths, default=0)
