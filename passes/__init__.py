@@ -36,6 +36,7 @@ from . import (
     shuffle,
     softmax,
     spectral,
+    tuning,
 )
 
 PASSES = [
@@ -46,8 +47,10 @@ PASSES = [
     Pass.of(scatter),
     Pass.of(select),
     Pass.of(reciprocal),
+    *tuning.BEFORE_LOWERING,
     Pass.of(repeat),
     Pass.of(dtypes, port_type=dtypes.port_type),
+    Pass.of(rank),
     Pass.of(operands),
     Pass.of(logic),
     Pass.of(recurrent),
@@ -66,7 +69,7 @@ PASSES = [
     Pass.of(shuffle),
     Pass.of(spectral),
     Pass.of(sampling, regions),
-    Pass.of(rank),
     Pass.of(functions),
+    *tuning.AFTER_LOWERING,
     Pass.of(constants),
 ]

@@ -117,6 +117,8 @@ class Builder:
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         if x.shape == tuple(shape):
             return x
+        if earlier := x.made_by("Reshape"):
+            return self.reshape(earlier.x, shape)
         if isinstance(x, Constant):
             return self._store(x.weight.reshape(tuple(shape)))
         return self.Reshape(x, list(shape), allowzero=1 if 0 in shape else None)

@@ -29,7 +29,7 @@ def error_between(expected: Value, actual: Value, exact: bool = False) -> float:
         return _between_containers(expected, actual, exact)
     if not isinstance(actual, np.ndarray) or expected.shape != actual.shape:
         return math.inf
-    if np.array_equal(expected, actual):
+    if _identical(expected, actual):
         return 0.0
     if expected.dtype.kind in "biuOUS":
         return math.inf
@@ -40,6 +40,13 @@ def error_between(expected: Value, actual: Value, exact: bool = False) -> float:
 def share_beyond(expected: Array, actual: Array, tolerance: float) -> float:
     """The share of the values whose error is past the tolerance."""
     return float((_errors(expected, actual, exact=False) > tolerance).mean()) if expected.size else 0.0
+
+
+def _identical(expected: Array, actual: Array) -> bool:
+    """By their bits where the types allow, which settles NaN in the same sweep."""
+    if expected.dtype == actual.dtype and expected.dtype.kind == "f":
+        expected, actual = (array.view(f"u{array.itemsize}") for array in (expected, actual))
+    return np.array_equal(expected, actual)
 
 
 def _errors(expected: Array, actual: Array, exact: bool) -> Array:
