@@ -16,7 +16,7 @@ class Journal:
         self.undone: list[Undone] = []
         self.ports: list[PortChange] = []
         self.setbacks: dict[Node, str] = {}
-        """Why the last rule that was tried on a refused node did not replace it."""
+        """Why the first rule that was tried on a refused node did not replace it."""
         self.fixed_by: dict[str, str] = {}
         """For each of the user's nodes that is gone, the pass that took it."""
 

@@ -111,7 +111,7 @@ class Rewriter:
                     step.name, rule.name, node, str(cause) if isinstance(cause, Mismatch) else f"it raised {cause!r}"
                 )
             elif str(cause) and not rule.always:
-                self.journal.setbacks[node] = f"{rule.name} declined: {cause}"
+                self.journal.setbacks.setdefault(node, f"{rule.name} declined: {cause}")
             return None
         self._commit(rule, region, step, error)
         return region.after

@@ -16,7 +16,9 @@ HALF_PRECISION = 2e-2
 
 _FEWEST_IN_A_SLICE = 8
 _SAMPLED = 4096
+# As shares of a tensor's mean: what cancellation leaves of a zero, and what cannot be told from such remains.
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_NOISE = 4 * _ROUNDING
 
 
 def tolerance_for(dtypes: Iterable[np.dtype[Any]], usual: float) -> float:
@@ -62,7 +64,7 @@ def _errors(expected: Array, actual: Array, exact: bool) -> Array:
         size = np.abs(want)
         mean = float(size.mean(dtype=np.float64))
         if not exact:
-            gap = gap - _ROUNDING * mean  # what cancellation leaves of values that should be zero
+            gap = gap - _ROUNDING * mean
         return np.asarray(gap / (size + _local_scale(size, mean)))
 
 
@@ -89,14 +91,14 @@ def _local_scale(size: Array, mean: float) -> Array | float:
         means = size.mean(others, keepdims=True, dtype=np.float64 if mean > 1e20 else None)
         if means.min() < mean / 100:
             # A slice that a Relu has nearly emptied holds the remains of large values, not small ones.
-            emptied = np.count_nonzero(size, others, keepdims=True) * 2 < size.size // size.shape[axis]
+            emptied = np.count_nonzero(size > _NOISE * mean, others, keepdims=True) * 2 < size.size // size.shape[axis]
             means = np.where(emptied, np.maximum(means, mean / 100), means)
         scale = np.minimum(scale, means)
     return scale  # type: ignore[no-any-return]
 
 
 def _small_value(size: Array, mean: float) -> float:
-    present = size[size > 0]
+    present = size[size > _NOISE * mean]
     if len(present) > _SAMPLED:
         present = present[np.random.default_rng(0).integers(len(present), size=_SAMPLED)]
     return float(np.sort(present)[len(present) // 10]) if len(present) else mean
