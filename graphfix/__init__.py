@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from graphfix.api import run as run
     from graphfix.errors import Declined as Declined
     from graphfix.errors import InputError as InputError
+    from graphfix.explore import draw as draw
+    from graphfix.explore import netron as netron
+    from graphfix.explore import summary as summary
     from graphfix.ir.bounds import bounds as bounds
     from graphfix.ir.bounds import fits as fits
     from graphfix.ir.builder import Builder as Builder
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from graphfix.rewrite.rule import Rule as Rule
     from graphfix.rewrite.rule import rule as rule
     from graphfix.split.chain import Chain as Chain
+    from graphfix.stepper import Stepper as Stepper
     from graphfix.targets.loader import list_targets as list_targets
     from graphfix.targets.loader import load_target as load_target
     from graphfix.targets.profile import Target as Target
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "api": ("check", "compare", "run"),
     "errors": ("Declined", "InputError"),
+    "explore": ("draw", "netron", "summary"),
     "ir.bounds": ("bounds", "fits"),
     "ir.builder": ("Builder",),
     "ir.node": ("Node",),
@@ -40,6 +45,7 @@ _MODULES = {
     "rewrite.pipeline": ("list_passes",),
     "rewrite.rule": ("Outcome", "Pass", "Rule", "rule"),
     "split.chain": ("Chain",),
+    "stepper": ("Stepper",),
     "targets.loader": ("list_targets", "load_target"),
     "targets.profile": ("Target",),
 }

@@ -15,8 +15,7 @@ from graphfix.jobs import rewrite, survey
 from graphfix.reports.findings import Check, Comparison
 from graphfix.result import Result
 from graphfix.rewrite import pipeline
-from graphfix.rewrite.pipeline import PassLike
-from graphfix.rewrite.rule import Pass, Rule
+from graphfix.rewrite.pipeline import PassLike, RulesLike
 from graphfix.targets.loader import TargetLike, load_target
 from graphfix.verify.models import compare_with
 from graphfix.verify.reference import take_reference
@@ -33,7 +32,7 @@ def run(
     inputs: Samples = None,
     passes: Iterable[PassLike] | None = None,
     skip: Iterable[str] = (),
-    rules: Iterable[Rule | Pass] = (),
+    rules: RulesLike | Iterable[RulesLike] = (),
     split: bool = False,
     cut_at: str | Iterable[str] = (),
     vendor: bool | str | Iterable[str] = False,
@@ -80,7 +79,7 @@ def check(
     *,
     input_shapes: Shapes | None = None,
     inputs: Samples = None,
-    rules: Iterable[Rule | Pass] = (),
+    rules: RulesLike | Iterable[RulesLike] = (),
 ) -> Check:
     """What the target refuses in a model, and which pass fixes each. The passes are tried, without verification."""
     target = load_target(target)

@@ -37,7 +37,10 @@ InputShapes = Annotated[
 Inputs = Annotated[
     list[Path] | None, typer.Option(metavar="SAMPLE.npz", help="Real inputs to verify on, by name. Repeatable.")
 ]
-Report = Annotated[Path | None, typer.Option(metavar="FILE.json", help="Also write the findings here.")]
+Report = Annotated[Path | None, typer.Option(metavar="FILE.json|FILE.html", help="Also write the findings here.")]
+Rules = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE.py", help="Run this file, and add its rules. Repeatable.")
+]
 
 
 @app.command()
@@ -49,6 +52,7 @@ def run(
     inputs: Inputs = None,
     passes: Annotated[str | None, typer.Option(metavar="A,B", help="Run only these passes.")] = None,
     skip: Annotated[str, typer.Option(metavar="A,B", help="Leave these passes out.", show_default=False)] = "",
+    rules: Rules = None,
     split: Annotated[bool, typer.Option("--split", help="Leave to the host what the NPU cannot do.")] = False,
     cut_at: Annotated[
         list[str] | None, typer.Option(metavar="TENSOR...", help="Split so that the NPU's part ends at these tensors.")
@@ -84,6 +88,7 @@ def run(
             inputs=inputs,
             passes=passes,
             skip=skip,
+            rules=rules or (),
             split=split,
             cut_at=[*(cut_at or ()), *(more_cuts or ())],
             vendor=toolchain or vendor,
@@ -98,13 +103,18 @@ def run(
 
 @app.command()
 def check(
-    model: Model, target: Target, input_shape: InputShapes = None, inputs: Inputs = None, report: Report = None
+    model: Model,
+    target: Target,
+    input_shape: InputShapes = None,
+    inputs: Inputs = None,
+    rules: Rules = None,
+    report: Report = None,
 ) -> None:
     """List what the target refuses, and which pass fixes each. Exits 0 only if it refuses nothing."""
     from graphfix.reports.terminal import show_check
 
     _check_report(report, model)
-    found = graphfix.check(model, target, input_shapes=_shapes(input_shape), inputs=inputs)
+    found = graphfix.check(model, target, input_shapes=_shapes(input_shape), inputs=inputs, rules=rules or ())
     show_check(_console(), found)
     _finish(found, report, found.ready)
 

@@ -19,8 +19,9 @@ class Unrunnable(Exception):
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """The error for a misspelt name, with the nearest known one."""
     known = sorted(choices)
-    nearest = get_close_matches(name, known, n=1, cutoff=0.5)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    folded = {choice.lower(): choice for choice in known}
+    nearest = get_close_matches(name.lower(), folded, n=1, cutoff=0.5)
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     listing = f" Choose from: {', '.join(known)}." if 0 < len(known) <= 30 else ""
     return InputError(f"Unknown {kind} {name!r}.{hint}{listing}")
 

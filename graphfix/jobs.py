@@ -63,6 +63,7 @@ def rewrite(
     return Result(
         target=target,
         passes=list(journal.steps.values()),
+        rewrites=list(journal.rewrites.values()),
         undone=journal.undone,
         blockers=blockers,
         ports=journal.ports,

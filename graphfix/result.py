@@ -8,13 +8,14 @@ from typing import Any
 
 import onnx
 
+from graphfix import explore
 from graphfix.errors import InputError
 from graphfix.files.load import load
 from graphfix.files.model import Model
 from graphfix.files.parts import part_paths
 from graphfix.files.save import check_destination, staging
 from graphfix.reports.findings import Comparison, Findings, basis, counted
-from graphfix.reports.records import Blocker, MixedScale, PortChange, Step, Undone, VendorVerdict
+from graphfix.reports.records import Blocker, MixedScale, PortChange, Rewrite, Step, Undone, VendorVerdict
 from graphfix.targets.profile import Target
 from graphfix.verify.models import compare_with
 from graphfix.verify.reference import Reference
@@ -24,6 +25,7 @@ from graphfix.verify.reference import Reference
 class Result(Findings):
     target: Target
     passes: list[Step]
+    rewrites: list[Rewrite]
     undone: list[Undone]
     blockers: list[Blocker]
     ports: list[PortChange]
@@ -96,6 +98,10 @@ class Result(Findings):
             if self.verified:
                 stage.commit()
                 self.written = [path, *(paths[role] for role in self.parts if role != "npu")]
+
+    def netron(self, original: bool = False, browse: bool = True) -> str:
+        """Opens the rewritten model, or the original, in Netron, and returns the address."""
+        return explore.netron(self.reference.model if original else self.parts["npu"], browse)
 
     def facts(self) -> dict[str, Any]:
         listed = (

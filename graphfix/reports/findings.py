@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +29,22 @@ class Findings:
         return {"format": REPORT_FORMAT, "verdict": self.verdict, **_jsonable(self.facts())}
 
     def save_report(self, path: str | os.PathLike[str]) -> None:
+        """As JSON or as one self-contained HTML page, by the name's ending."""
         path = report_path(path)
+        if path.suffix.lower() == ".html":
+            from graphfix.reports.page import document
+
+            text = document(self)
+        else:
+            text = json.dumps(self.report(), indent=2) + "\n"
         with staging(path) as stage:
-            (stage.folder / path.name).write_text(json.dumps(self.report(), indent=2) + "\n", encoding="utf-8")
+            (stage.folder / path.name).write_text(text, encoding="utf-8")
             stage.commit()
+
+    def _repr_html_(self) -> str:
+        from graphfix.reports.page import fragment
+
+        return fragment(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.verdict}>"
@@ -86,7 +98,7 @@ class Check(Findings):
         if self.ready:
             return f"Ready for {self.target.name} as it is. {basis(self.target)}"
         lasting = sum(not blocker.fixed_by for blocker in self.blockers)
-        outlook = f"No pass fixes {lasting} of them." if lasting else "`graphfix run` fixes them all."
+        outlook = f"No pass fixes {lasting} of them." if lasting else "A run fixes them all."
         return f"Not ready for {self.target.name}: {counted(len(self.blockers), 'blocker')}. {outlook}"
 
     def facts(self) -> dict[str, Any]:
@@ -101,8 +113,8 @@ class Check(Findings):
 
 def report_path(path: str | os.PathLike[str]) -> Path:
     path = Path(path).expanduser()
-    if path.suffix.lower() != ".json":
-        raise InputError(f"The report's name must end in .json, and {path} does not.")
+    if path.suffix.lower() not in (".json", ".html"):
+        raise InputError(f"The report's name must end in .json or .html, and {path} does not.")
     return path
 
 
@@ -116,7 +128,9 @@ def basis(target: Target) -> str:
 
 def _jsonable(value: Any) -> Any:
     if hasattr(value, "__dataclass_fields__"):
-        value = asdict(value)
+        value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
     if isinstance(value, dict):
         return {key: _jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

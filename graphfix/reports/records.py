@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphfix.reports.sketch import Sketch
 
 
 @dataclass
@@ -15,6 +18,18 @@ class Step:
     tolerance: float = 0.0
     seconds: float = 0.0
     rules: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class Rewrite:
+    """One form that a rule's work took: a drawing of the first case, and the nodes of all."""
+
+    pass_name: str
+    rule: str
+    summary: str
+    before: Sketch
+    after: Sketch
+    nodes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,10 @@ class PortChange:
     name: str
     before: str
     after: str
+
+    @property
+    def sentence(self) -> str:
+        return f"Port {self.name!r} is now {self.after}, not {self.before}."
 
 
 @dataclass(frozen=True)
@@ -77,6 +96,15 @@ class Difference:
     op: str
 
 
+class Operation(NamedTuple):
+    """One of the steps that a vendor's compiler made of the model."""
+
+    node: str
+    kind: str
+    engine: str
+    cycles: int
+
+
 @dataclass(frozen=True)
 class VendorVerdict:
     """What a vendor's own toolchain made of the result."""
@@ -90,6 +118,18 @@ class VendorVerdict:
     op: str = ""
     log: str = ""
     """Where the toolchain's output is kept."""
+    cycles: dict[str, int] = field(default_factory=dict)
+    """The compiler's estimate, by engine."""
+    costliest: list[Operation] = field(default_factory=list)
+    on_cpu: dict[str, int] = field(default_factory=dict)
+    """The operators that the compiler left to the CPU."""
+
+    @property
+    def costs(self) -> list[str]:
+        engines = ", ".join(f"{count:,} on {engine}" for engine, count in self.cycles.items())
+        operators = ", ".join(f"{count} × {op}" for op, count in self.on_cpu.items())
+        estimate = f"It estimates {sum(self.cycles.values()):,} cycles: {engines}."
+        return [estimate] * bool(engines) + [f"It leaves to the CPU: {operators}."] * bool(operators)
 
     @property
     def sentence(self) -> str:

@@ -44,7 +44,7 @@ def show_result(console: Console, result: Result) -> None:
         say(console, f"{len(result.undone) - _NAMED_NODES} more were undone. --report lists them all.", "yellow")
     _show_blockers(console, result.blockers)
     for port in result.ports:
-        say(console, f"Port {port.name!r} is now {port.after}, not {port.before}.", "yellow")
+        say(console, port.sentence, "yellow")
     _show_scales(console, result.mixed_scales, advise=len(result.parts) == 1)
     for note in (*result.comparison.notes, *result.notes):
         say(console, note, "yellow")
@@ -57,6 +57,10 @@ def show_result(console: Console, result: Result) -> None:
         say(console, f"  {role}: {', '.join(counted(number, noun) for noun, number in sizes.items())}")
     for vendor in result.vendors:
         say(console, vendor.sentence + f" Its log is {vendor.log}" * bool(vendor.log), _style(vendor.verdict == "ok"))
+        for sentence in vendor.costs:
+            say(console, sentence)
+        if vendor.costliest:
+            table(console, ("costliest node", "operation", "engine", "cycles"), vendor.costliest)
     say(console, f"Wrote {', '.join(map(str, result.written))}" if result.written else "No model was written.")
     say(console, result.verdict, _style(result.ready))
 

@@ -6,13 +6,16 @@ import numpy as np
 
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
-from graphfix.reports.records import PortChange, Step, Undone
+from graphfix.reports.records import PortChange, Rewrite, Step, Undone
+from graphfix.reports.sketch import Sketch
+from graphfix.rewrite.rule import Rule
 from graphfix.verify.region import Region
 
 
 class Journal:
     def __init__(self) -> None:
         self.steps: dict[str, Step] = {}
+        self.rewrites: dict[object, Rewrite] = {}
         self.undone: list[Undone] = []
         self.ports: list[PortChange] = []
         self.setbacks: dict[Node, str] = {}
@@ -23,10 +26,16 @@ class Journal:
     def step(self, name: str) -> Step:
         return self.steps.setdefault(name, Step(name))
 
-    def rewrite(self, pass_name: str, rule: str, region: Region, error: float) -> None:
+    def rewrite(self, pass_name: str, rule: Rule, region: Region, error: float) -> None:
+        form = pass_name, rule.name, *(tuple(node.op for node in nodes) for nodes in (region.before, region.after))
+        if form not in self.rewrites:
+            before = Sketch.of(region.before, focus=[region.node])
+            after = Sketch.of(region.after, list(region.replacements.values()))
+            self.rewrites[form] = Rewrite(pass_name, rule.name, rule.summary, before, after)
+        self.rewrites[form].nodes.append(region.node.origin)
         step = self.step(pass_name)
         step.rewrites += 1
-        step.rules[rule] = step.rules.get(rule, 0) + 1
+        step.rules[rule.name] = step.rules.get(rule.name, 0) + 1
         if error > step.largest_error or not step.tolerance:
             step.largest_error, step.tolerance = error, region.tolerance
 

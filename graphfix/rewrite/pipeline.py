@@ -1,14 +1,20 @@
 """Which passes run, and in what order."""
 
+import os
+import runpy
+import traceback
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 from graphfix.errors import InputError, unknown
 from graphfix.plugins import offered
-from graphfix.rewrite.rule import Pass, Rule
+from graphfix.rewrite.rule import Pass, Rule, first_line
 from graphfix.targets.loader import TargetLike, load_target
 
 PassLike: TypeAlias = str | Pass | Rule
+RulesLike: TypeAlias = Pass | Rule | str | os.PathLike[str]
+"""A path stands for the rules in that Python file."""
 
 
 def list_passes(target: TargetLike | None = None) -> list[Pass]:
@@ -23,15 +29,20 @@ def list_passes(target: TargetLike | None = None) -> list[Pass]:
 
 
 def choose(
-    target: TargetLike, chosen: Iterable[PassLike] | None, skip: Iterable[str], extra: Iterable[Pass | Rule]
+    target: TargetLike, chosen: Iterable[PassLike] | None, skip: Iterable[str], extra: RulesLike | Iterable[RulesLike]
 ) -> list[Pass]:
     """The user's own rules come first, so that they win over built-in ones for the same node."""
-    installed, own = list_passes(), [_as_pass(entry) for entry in extra]
+    entries = extra if isinstance(extra, Iterable) and not isinstance(extra, str) else [extra]
+    own = [_from_file(Path(entry)) if isinstance(entry, str | os.PathLike) else _as_pass(entry) for entry in entries]
+    installed = list_passes()
     steps = list_passes(target)
     if chosen is not None:
-        steps = [_named(entry, installed) if isinstance(entry, str) else _as_pass(entry) for entry in _listed(chosen)]
+        steps = [
+            _named(entry, [*own, *installed]) if isinstance(entry, str) else _as_pass(entry)
+            for entry in _listed(chosen)
+        ]
     skipped = [_named(name, [*own, *steps, *installed]) for name in _listed(skip)]
-    return [step for step in (*own, *steps) if step not in skipped]
+    return [step for step in dict.fromkeys((*own, *steps)) if step not in skipped]
 
 
 def _listed(entries: Iterable[PassLike]) -> list[PassLike]:
@@ -43,6 +54,20 @@ def _named(name: PassLike, known: Sequence[Pass]) -> Pass:
         if step.name == name:
             return step
     raise unknown("pass", str(name), {step.name for step in known})
+
+
+def _from_file(path: Path) -> Pass:
+    if not path.is_file():
+        raise InputError(f"Cannot read {path}: there is no such file.")
+    try:
+        defined = runpy.run_path(str(path))
+    except Exception as error:  # the user's code can raise anything
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        raise InputError(f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from error
+    rules = [value for value in defined.values() if isinstance(value, Rule)]
+    if not rules:
+        raise InputError(f'{path} defines no rule. Make a function a rule with @rule("Operator").')
+    return Pass(path.stem, rules, first_line(defined["__doc__"]))
 
 
 def _as_pass(entry: object) -> Pass:

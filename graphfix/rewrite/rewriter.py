@@ -163,7 +163,7 @@ class Rewriter:
 
     def _commit(self, rule: Rule, region: Region, step: Pass, error: float) -> None:
         node = region.node
-        self.journal.rewrite(step.name, rule.name, region, error)
+        self.journal.rewrite(step.name, rule, region, error)
         lineage = (*node.lineage, (rule.name, None if rule.always else signature(node)))
         for new in region.after:
             new.lineage, new.role = lineage, node.role

@@ -5,10 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphfix.errors import InputError
+from graphfix.files.inputs import input_shapes
 from graphfix.files.save import staging
+from graphfix.ir.importer import import_graph
 from graphfix.ir.runtime import run_model
 from graphfix.result import Result
 from graphfix.targets.profile import Target
+from graphfix.vendors.estimates import costliest_operations, cycles_by_engine
 from graphfix.vendors.judge import judge, with_culprit
 from graphfix.vendors.session import Session
 from graphfix.vendors.toolchains import Toolchain, installed_toolchain, toolchain_named
@@ -55,6 +58,9 @@ def try_toolchains(
             if verdict.verdict != "ok":
                 progress(f"narrowing down what {toolchain.name} fails on")
                 verdict = with_culprit(verdict, session, result.parts["npu"], samples[0], origins)
+        if cycles := cycles_by_engine(job.log):
+            graph = import_graph(result.parts["npu"], input_shapes(result.parts["npu"], {}, ()))
+            verdict = replace(verdict, cycles=cycles, costliest=costliest_operations(job.log, graph, origins))
         result.logs[toolchain.name] = job.log
         if result.written:
             log = result.written[0].with_suffix(f".{toolchain.name}.log")

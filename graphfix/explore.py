@@ -1,0 +1,109 @@
+"""Looking at a model from Python: a summary, the neighbourhood of a node, and Netron."""
+
+import atexit
+import shutil
+import tempfile
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from graphfix.errors import InputError, unknown
+from graphfix.files.inputs import Shapes, declared_shape
+from graphfix.files.load import ModelLike, load
+from graphfix.files.model import Model, dtype_of
+from graphfix.files.save import Staging
+from graphfix.ir.importer import import_graph
+from graphfix.ir.tensor import OPEN
+from graphfix.reports.findings import Findings, counted
+from graphfix.reports.sketch import MOST_NODES, Sketch
+
+
+@dataclass(repr=False)
+class Summary(Findings):
+    opset: int
+    producer: str
+    weight_bytes: int
+    ports: dict[str, dict[str, str]]
+    operators: dict[str, int]
+    metadata: dict[str, str]
+
+    @property
+    def verdict(self) -> str:
+        nodes, source = counted(sum(self.operators.values()), "node"), f", from {self.producer}" * bool(self.producer)
+        return f"{nodes} at opset {self.opset}, with {self.weight_bytes / 1e6:.3g} MB of weights{source}."
+
+    def facts(self) -> dict[str, Any]:
+        return {"kind": "summary", **asdict(self)}
+
+
+@dataclass(repr=False)
+class Drawing(Findings):
+    node: str
+    sketch: Sketch
+
+    @property
+    def verdict(self) -> str:
+        return f"Around {self.node!r}."
+
+    def facts(self) -> dict[str, Any]:
+        return {"kind": "drawing", **asdict(self)}
+
+
+def summary(model: ModelLike) -> Summary:
+    """A model's ports, operators and metadata. Its weights are not read."""
+    loaded = load(model)
+    proto, graph = loaded.skeleton, loaded.skeleton.graph
+    stored = [*graph.initializer, *(node for node in graph.node if node.op_type == "Constant")]
+    ports = {"input": loaded.inputs, "output": list(graph.output)}
+    return Summary(
+        opset=loaded.opset,
+        producer=f"{proto.producer_name} {proto.producer_version}".strip(),
+        weight_bytes=sum(weight.nbytes for weight in loaded.weights.values()) + sum(item.ByteSize() for item in stored),
+        ports={role: {port.name: _declared_type(port) for port in group} for role, group in ports.items()},
+        operators=dict(Counter(node.op_type for node in graph.node if node.op_type != "Constant").most_common()),
+        metadata={entry.key: entry.value for entry in proto.metadata_props},
+    )
+
+
+def draw(model: ModelLike, name: str, radius: int = 2, input_shapes: Shapes | None = None) -> Drawing:
+    """The nodes within `radius` steps of the node, or the tensor's producer, with this name."""
+    loaded = load(model)
+    declared = {port.name: declared_shape(port) or [] for port in loaded.inputs}
+    shapes = {
+        port: [size or (OPEN if axis else 1) for axis, size in enumerate(dims)] for port, dims in declared.items()
+    }
+    graph = import_graph(loaded, {port: tuple(shape) for port, shape in (shapes | dict(input_shapes or {})).items()})
+    named = {y.name: node for node in graph.nodes for y in node.outputs} | {node.name: node for node in graph.nodes}
+    if name not in named:
+        raise unknown("node", name, named)
+    near, above, below = {named[name]: None}, [named[name]], [named[name]]
+    for _ in range(radius):
+        above = [x.producer for node in above for x in node.inputs if x.producer and x.producer not in near]
+        below = [reader for node in below for y in node.outputs for reader in y.consumers if reader not in near]
+        near |= dict.fromkeys((*above, *below))
+    nearest = set(list(near)[:MOST_NODES])
+    return Drawing(name, Sketch.of([node for node in graph.nodes if node in nearest], focus=[named[name]]))
+
+
+def netron(model: ModelLike | Model, browse: bool = True) -> str:
+    """Serves a copy of the model to Netron, on this machine only, and returns the address."""
+    try:
+        import netron as viewer
+    except ImportError:
+        raise InputError("Netron is not installed. Run: pip install netron") from None
+    folder = Path(tempfile.mkdtemp(prefix="graphfix-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    path = Staging(folder, folder).write_model(model if isinstance(model, Model) else load(model), "model.onnx")
+    host, port = viewer.start(str(path), address=("localhost", 0), browse=browse)
+    return f"http://{host}:{port}"
+
+
+def _declared_type(port: onnx.ValueInfoProto) -> str:
+    kind = port.type.tensor_type
+    if kind.elem_type not in onnx.helper.get_all_tensor_dtypes():
+        return port.type.WhichOneof("value") or "?"
+    dims = [str(dim.dim_value) if dim.dim_value > 0 else dim.dim_param or "?" for dim in kind.shape.dim]
+    return f"{dtype_of(kind.elem_type).name}[{', '.join(dims)}]"

@@ -1,0 +1,210 @@
+"""Findings as HTML, for a notebook or for a file of its own. It has no scripts, and loads nothing."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import singledispatch
+from pathlib import Path
+
+from graphfix.explore import Drawing, Summary
+from graphfix.reports.drawing import draw
+from graphfix.reports.findings import Check, Comparison, Findings, counted
+from graphfix.reports.markup import Content, Markup, tag
+from graphfix.reports.records import Blocker, MixedScale, Rewrite, VendorVerdict, by_cause
+from graphfix.result import Result
+
+_MOST_NAMES = 200
+_MOST_DRAWINGS = 6
+_MOST_NOTES = 8
+
+
+def fragment(findings: Findings) -> Markup:
+    style = Markup(Path(__file__).with_name("style.css").read_text(encoding="utf-8"))
+    # The last two classes stop notebooks from reading names with dollar signs as mathematics.
+    return tag("div", tag("style", style), _body(findings), class_="graphfix tex2jax_ignore mathjax_ignore")
+
+
+def document(findings: Findings) -> str:
+    head = Markup(
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        '<meta name="color-scheme" content="light dark">'
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+    )
+    body = tag("body", fragment(findings), style="margin: 2em")
+    return "<!doctype html>\n" + tag("html", tag("head", head, tag("title", "graphfix report")), body, lang="en") + "\n"
+
+
+@singledispatch
+def _body(findings: Findings) -> Content:
+    raise NotImplementedError
+
+
+@_body.register
+def _result(result: Result) -> Content:
+    undone = [f"Undone: {u.rule} ({u.pass_name}) at {u.node!r}: {u.reason}." for u in result.undone]
+    passes = [
+        (step.name, step.nodes_changed, *_against(step.largest_error, step.tolerance), f"{step.seconds:.2f} s")
+        for step in result.passes
+        if step.nodes_changed
+    ]
+    before, after = result.operators_before, result.operators_after
+    changed = [op for op in before | after if before.get(op) != after.get(op)]
+    operators = [(op, before.get(op, 0), after.get(op, 0)) for op in changed]
+    operators.append((tag("b", "all nodes"), sum(before.values()), sum(after.values())))
+    return [
+        _verdict(result, result.ready),
+        _notes(undone),
+        _notes([port.sentence for port in result.ports]),
+        _notes([*result.comparison.notes, *result.notes]),
+        _scales(result.mixed_scales),
+        _blockers(result.blockers),
+        map(_vendor, result.vendors),
+        _columns(
+            [
+                _table("Passes", ("pass", "nodes changed", "largest error", "tolerance", "", "time"), passes),
+                _outputs("The result against the original", result.comparison),
+                _parts(result),
+            ],
+            _table("Operators that changed", ("operator", "before", "after"), operators),
+        ),
+        _rewrites(result.rewrites),
+    ]
+
+
+@_body.register
+def _check(check: Check) -> Content:
+    return [_verdict(check, check.ready), _scales(check.mixed_scales), _blockers(check.blockers)]
+
+
+@_body.register
+def _comparison(comparison: Comparison) -> Content:
+    return [_verdict(comparison, comparison.equivalent), _notes(comparison.notes), _outputs("Outputs", comparison)]
+
+
+@_body.register
+def _summary(summary: Summary) -> Content:
+    ports = [(tag("code", name), role, kind) for role, group in summary.ports.items() for name, kind in group.items()]
+    metadata = [(tag("code", key), value[:200]) for key, value in summary.metadata.items()]
+    return [
+        tag("p", summary.verdict, class_="verdict plain"),
+        _columns(
+            [
+                _table("Ports", ("name", "", "type"), ports, numbers=False),
+                _table("Metadata", ("key", "value"), metadata, numbers=False),
+            ],
+            _table("Operators", ("operator", "nodes"), list(summary.operators.items())),
+        ),
+    ]
+
+
+@_body.register
+def _drawing(drawing: Drawing) -> Content:
+    return [tag("p", drawing.verdict, class_="quiet"), tag("div", draw(drawing.sketch), class_="change")]
+
+
+def _verdict(findings: Findings, good: bool) -> Markup:
+    return tag("p", findings.verdict, class_="verdict good" if good else "verdict")
+
+
+def _notes(texts: Sequence[str]) -> Content:
+    notes = [tag("p", text, class_="note") for text in texts[:_MOST_NAMES]]
+    if len(notes) <= _MOST_NOTES:
+        return notes
+    return [notes[:3], tag("details", tag("summary", f"{len(texts) - 3} more like these"), notes[3:])]
+
+
+def _scales(found: Sequence[MixedScale]) -> Content:
+    return _notes([scales.sentence for scales in found])
+
+
+def _blockers(blockers: Sequence[Blocker]) -> Content:
+    groups = [
+        tag(
+            "details",
+            tag(
+                "summary",
+                tag("b", f"{len(group)} × "),
+                f"{group[0].reason}. ",
+                tag("span", group[0].advice, class_="quiet"),
+            ),
+            _names([f"{blocker.op} {blocker.node}" for blocker in group]),
+        )
+        for group in by_cause(blockers)
+    ]
+    return [tag("h3", "Blockers"), groups] if groups else None
+
+
+def _vendor(vendor: VendorVerdict) -> Content:
+    return [
+        tag("h3", vendor.toolchain),
+        [tag("p", text) for text in (vendor.sentence, *vendor.costs)],
+        _table(
+            "The costliest operations, by the vendor's estimate",
+            ("node", "operation", "engine", "cycles"),
+            vendor.costliest,
+        ),
+    ]
+
+
+def _outputs(title: str, comparison: Comparison) -> Content:
+    rows = [(tag("code", output.name), *_against(output.error, output.tolerance)) for output in comparison.outputs]
+    return _table(title, ("output", "largest error", "tolerance", ""), rows)
+
+
+def _parts(result: Result) -> Content:
+    graphs = {role: part.skeleton.graph for role, part in result.parts.items() if len(result.parts) > 1}
+    rows = [(role, len(graph.node), len(graph.input), len(graph.output)) for role, graph in graphs.items()]
+    return _table("Parts", ("part", "nodes", "inputs", "outputs"), rows)
+
+
+def _against(error: float, tolerance: float) -> Sequence[Content]:
+    """The error, the tolerance, and a bar that spans the four decades up to the tolerance."""
+    share = max(1 + math.log10(error / tolerance) / 4, 0.03) if 0 < error <= tolerance else float(error > tolerance)
+    bar = tag("span", tag("span", style=f"width:{share:.0%}"), class_="bar past" if error > tolerance else "bar")
+    return f"{error:.1e}" if error else "0", f"{tolerance:g}" if tolerance else "exact", bar
+
+
+def _rewrites(rewrites: Sequence[Rewrite]) -> Content:
+    by_rule: dict[tuple[str, str], list[Rewrite]] = {}
+    for rewrite in rewrites:
+        by_rule.setdefault((rewrite.pass_name, rewrite.rule), []).append(rewrite)
+    return [tag("h3", "Rewrites"), _rules(by_rule)] if by_rule else None
+
+
+def _rules(by_rule: Mapping[tuple[str, str], list[Rewrite]]) -> Iterable[Markup]:
+    for (pass_name, rule), kinds in by_rule.items():
+        count, rest = sum(len(kind.nodes) for kind in kinds), kinds[_MOST_DRAWINGS:]
+        yield tag(
+            "details",
+            tag(
+                "summary",
+                tag("b", f"{count} × "),
+                tag("code", rule),
+                tag("span", f" in {pass_name}. {kinds[0].summary}", class_="quiet"),
+            ),
+            (
+                [tag("div", draw(kind.before), tag("span", "→"), draw(kind.after), class_="change"), _names(kind.nodes)]
+                for kind in kinds[:_MOST_DRAWINGS]
+            ),
+            bool(rest)
+            * [
+                tag("p", f"And {counted(len(rest), 'more form')}, at:"),
+                _names([n for kind in rest for n in kind.nodes]),
+            ],
+            **({"open": ""} if len(by_rule) <= 2 else {}),
+        )
+
+
+def _names(names: Sequence[str]) -> Markup:
+    more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+    return tag("p", tag("code", ", ".join(names[:_MOST_NAMES])), more, class_="quiet")
+
+
+def _columns(*columns: Content) -> Markup:
+    return tag("div", (tag("div", column) for column in columns), class_="columns")
+
+
+def _table(title: str, headings: Sequence[str], rows: Sequence[Iterable[Content]], numbers: bool = True) -> Content:
+    def row(cell: str, values: Iterable[Content]) -> Markup:
+        return tag("tr", (tag(cell, value, class_="number" * (numbers and i > 0)) for i, value in enumerate(values)))
+
+    return rows and [tag("h3", title), tag("table", row("th", headings), (row("td", values) for values in rows))]
