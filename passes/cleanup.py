@@ -58,7 +58,7 @@ def skip_neutral_operand(node: Node, op: Builder) -> Outcome:
     """x + 0, x * 1 and their kin."""
     neutral = 0 if node.op in ("Add", "Sub", "Or") else 1
     for x, other in either_order(node)[: 1 if node.op in ("Sub", "Div", "Pow") else 2]:
-        if x.shape == node.y.shape and other.is_all(neutral):
+        if x.shape == node.y.shape and other.is_all(neutral) and not _is_gain_of_a_norm(node, x):
             return x
     return None
 
@@ -98,3 +98,9 @@ def _holds_all(wide: np.dtype, narrow: np.dtype) -> bool:
     if wide.kind not in "biuf" or narrow.kind not in "biuf":
         return False
     return bool(np.can_cast(narrow, wide)) and not (narrow.kind in "iu" and narrow.itemsize == 8 and wide.kind == "f")
+
+
+def _is_gain_of_a_norm(node: Node, x: Tensor) -> bool:
+    """Compilers make one operation of a normalization and its bias only if the gain between them is there."""
+    division = x.made_by("Div") if node.op == "Mul" else None
+    return bool(division and division.inputs[1].made_by("Sqrt")) and [n.op for n in node.y.consumers] == ["Add"]

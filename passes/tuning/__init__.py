@@ -2,5 +2,7 @@
 
 from graphfix import Pass
 
-BEFORE_LOWERING: list[Pass] = []
-AFTER_LOWERING: list[Pass] = []
+from . import affine, engines, fused, layout, pointwise, repeats
+
+BEFORE_LOWERING = [Pass.of(module, optional=True) for module in (repeats, affine, pointwise, layout)]
+AFTER_LOWERING = [Pass.of(module, optional=True) for module in (engines, fused)]

@@ -8,7 +8,7 @@ from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from ..reading import aligned
 
-_AFFINE_OPS = ("Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub")
+AFFINE_OPS = ("Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub")
 
 
 class Affine(NamedTuple):
@@ -26,12 +26,12 @@ class Affine(NamedTuple):
         return np.broadcast_to(self.scale.ravel(), size), np.broadcast_to(self.shift.ravel(), size)
 
 
-@rule(*_AFFINE_OPS, always=True)
+@rule(*AFFINE_OPS, always=True)
 def fold_into_weights_before(node: Node, op: Builder) -> Outcome:
     """A run of scales and shifts is taken at its last node, so that the weights are rewritten once."""
-    run = _run_ending_at(node)
+    run = finished_run(node)
     layer = run and run.x.made_by("Conv", "ConvTranspose", "Gemm", "MatMul")
-    if not run or not layer or run.x.uses > 1 or not _has_constant_weights(layer) or _continues(node):
+    if not run or not layer or run.x.uses > 1 or not _has_constant_weights(layer):
         return None
     vectors = run.along(1 if "Conv" in layer.op else run.x.rank - 1)
     if vectors is None:
@@ -54,7 +54,7 @@ def fold_into_weights_before(node: Node, op: Builder) -> Outcome:
 @rule("Conv", always=True)
 def fold_into_weights_after(node: Node, op: Builder) -> Outcome:
     """A shift folds only without padding, since the padding would be shifted too."""
-    last = node.x.made_by(*_AFFINE_OPS)
+    last = node.x.made_by(*AFFINE_OPS)
     run = last and node.x.uses == 1 and _run_ending_at(last)
     vectors = run and run.along(1)
     if not run or not vectors or not _has_constant_weights(node):
@@ -68,11 +68,11 @@ def fold_into_weights_after(node: Node, op: Builder) -> Outcome:
     return op.like(node, [run.x, weights * scale, carried if bias is None else carried + bias.values])
 
 
-@rule(*_AFFINE_OPS, always=True)
+@rule(*AFFINE_OPS, always=True)
 def merge_scales(node: Node, op: Builder) -> Outcome:
     """Three or more in a row, or two of a kind, as one product and one sum."""
-    run, step = _run_ending_at(node), _step(node)
-    if not run or not step or run.x is step.x or _continues(node):
+    run, step = finished_run(node), _step(node)
+    if not run or not step or run.x is step.x:
         return None
     earlier = step.x.producer
     minimal = earlier is not None and run.x in earlier.inputs and (run.scale != 1).any() and run.shift.any()
@@ -91,10 +91,10 @@ def _padded(values: np.ndarray, rank: int) -> np.ndarray:
     return values.reshape(values.shape + (1,) * (rank - values.ndim))
 
 
-def _continues(node: Node) -> bool:
-    """Whether the next node will take this run along with itself."""
-    following = _step(node.y.consumers[0]) if node.y.uses == 1 and node.y.consumers else None
-    return following is not None
+def finished_run(node: Node) -> Affine | None:
+    """The run that ends at this node, unless the next node carries it on."""
+    carried_on = node.y.uses == 1 and any(_step(reader) for reader in node.y.consumers)
+    return None if carried_on else _run_ending_at(node)
 
 
 def _run_ending_at(node: Node) -> Affine | None:
@@ -106,7 +106,7 @@ def _run_ending_at(node: Node) -> Affine | None:
 
 def _step(node: Node) -> Affine | None:
     """One node, if it scales or shifts a float tensor by finite constants that vary along at most one axis."""
-    if node.op not in _AFFINE_OPS or not node.readable or not node.static or node.y.dtype != np.float32:
+    if node.op not in AFFINE_OPS or not node.readable or not node.static or node.y.dtype != np.float32:
         return None
     computed = [x for x in node.inputs if not x.constant]
     if (
@@ -119,6 +119,8 @@ def _step(node: Node) -> Affine | None:
     x = computed[0]
     one = np.ones([1] * x.rank, np.float32)
     if node.op == "Neg":
+        if x.made_by("Neg") or any(reader.op == "Neg" for reader in node.y.consumers):
+            return None  # a pair is there to keep two nodes apart
         return Affine(x, -one, 0 * one)
     if node.op == "BatchNormalization":
         if x is not node.x or node.attr("training_mode") or x.rank < 2:

@@ -1,116 +1,94 @@
 """Keeps one layout across a block, by carrying Transposes past the work between them until they cancel."""
 
-import math
-from collections.abc import Sequence
-from itertools import groupby
-from typing import NamedTuple
-
 import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 from graphfix.families import BROADCASTING_OPS, UNARY_OPS
 
-from ..reading import aligned, permutation
+from ..reading import aligned
+from .views import View, view_of
 
 _ELEMENTWISE_OPS = UNARY_OPS | BROADCASTING_OPS
 
 
-class View(NamedTuple):
-    """`base`, reshaped to `shape` and then transposed by `perm`, holds a tensor's values in their order."""
-
-    base: Tensor
-    shape: tuple[int, ...]
-    perm: tuple[int, ...]
-
-    @property
-    def result(self) -> tuple[int, ...]:
-        return tuple(self.shape[axis] for axis in self.perm)
-
-
-@rule("Transpose", always=True)
-def merge_across_reshape(node: Node, op: Builder) -> Outcome:
-    """Two Transposes as one, where the Reshape between them only divides or joins axes that travel together."""
-    view = _view(node.x) if node.x.made_by("Reshape") else None
-    merged = view and _followed_by(view, node.x.shape, permutation(node))
-    return _build(op, merged.base, merged, node.y.shape) if merged else None
+@rule("Transpose", "Slice", always=True)
+def cut_then_transpose_once(node: Node, op: Builder) -> Outcome:
+    """Several Transposes as one, and a Slice before a Transpose whose result is only ever sliced."""
+    view = view_of(node.y)
+    if view is None:
+        return None
+    if not view.transposes:  # a Slice behind a Reshape, which may hide a Concat from it
+        return (
+            op.reshape(view.cut(op), node.y.shape)
+            if view.base.made_by("Concat") and view.base is not node.x and view.own_cut
+            else None
+        )
+    if view.transposes == 1 and view.reorders and not (node.op == "Slice" and _only_read_by(node.x, {"Slice"})):
+        return None
+    return view.reorder(op, view.cut(op), node.y.shape)
 
 
 @rule(*_ELEMENTWISE_OPS, always=True)
 def compute_before_transposing(node: Node, op: Builder) -> Outcome:
     """If every computed operand is transposed alike, and nothing but such work needs it transposed."""
-    computed = [x for x in node.inputs if x.name and not x.constant]
-    views = [_view(x) if x.shape == node.y.shape else None for x in computed]
-    if not views or any(view is None or view[1:] != views[0][1:] for view in views):  # type: ignore[index]
-        return None
-    if any(x.is_output or any(reader.op not in _ELEMENTWISE_OPS for reader in x.consumers) for x in computed):
-        return None
-    bases = {x: view.base for x, view in zip(computed, views, strict=True) if view}
-    view = next(view for view in views if view)
-    inputs = [
-        op.reshape(bases[x], view.base.shape) if x in bases else _carried(op, x, view, node.y) for x in node.inputs
-    ]
-    return None if None in inputs else _build(op, op.like(node, inputs)[0], view, node.y.shape)
-
-
-def _view(x: Tensor) -> View | None:
-    """In its simplest form: no axes of size 1, and those that travel together merged."""
-    reshape = x.made_by("Reshape")
-    transpose = (reshape.x if reshape else x).made_by("Transpose")
-    if transpose is None:
-        return None
-    earlier = transpose.x.made_by("Reshape")
-    return _simplified(earlier.x if earlier else transpose.x, transpose.x.shape, permutation(transpose))
-
-
-def _simplified(base: Tensor, shape: Sequence[int], perm: Sequence[int]) -> View:
-    kept = [axis for axis, size in enumerate(shape) if size != 1]
-    order = [kept.index(axis) for axis in perm if axis in kept]
-    runs = [[axis for _, axis in run] for _, run in groupby(enumerate(order), lambda pair: pair[1] - pair[0])]
-    sizes = tuple(math.prod(shape[kept[axis]] for axis in run) for run in sorted(runs))
-    return View(base, sizes, tuple(sorted(runs).index(run) for run in runs))
-
-
-def _followed_by(view: View, shape: Sequence[int], perm: Sequence[int]) -> View | None:
-    """Both shapes are cut into the pieces that they have in common, and the two orders are composed on those."""
-    pieces = _common_pieces(view.result, shape)
-    if pieces is None:
-        return None
-    in_base = sorted(range(len(pieces)), key=lambda index: view.perm[pieces[index][1]])
-    in_result = sorted(range(len(pieces)), key=lambda index: perm.index(pieces[index][2]))
-    return _simplified(
-        view.base, [pieces[index][0] for index in in_base], [in_base.index(index) for index in in_result]
-    )
-
-
-def _common_pieces(first: Sequence[int], second: Sequence[int]) -> list[tuple[int, int, int]] | None:
-    """Each piece's size, and its axis in either shape."""
-    left, right = ([[size, axis] for axis, size in enumerate(shape) if size != 1] for shape in (first, second))
-    pieces = []
-    while left and right:
-        size = min(left[0][0], right[0][0])
-        if not size or left[0][0] % size or right[0][0] % size:
+    views: dict[Tensor, View] = {}
+    for x in (x for x in node.inputs if x.name and not x.constant):
+        view = view_of(x) if x.shape == node.y.shape and _only_read_by(x, _ELEMENTWISE_OPS) else None
+        if view is None or not view.reorders or _is_sliced_last(x):
             return None
-        pieces.append((size, left[0][1], right[0][1]))
-        for side in (left, right):
-            side[0][0] //= size
-            if side[0][0] == 1:
-                del side[0]
-    return pieces
+        views[x] = view
+    if len({(view.cut_shape, view.perm) for view in views.values()}) != 1:
+        return None
+    cuts = {x: view.cut(op) for x, view in views.items()}
+    view, shape = next(iter(views.values())), next(iter(cuts.values())).shape
+    inputs = [op.reshape(cuts[x], shape) if x in cuts else _carried(op, x, view, node.y, shape) for x in node.inputs]
+    return None if None in inputs else view.reorder(op, op.like(node, inputs)[0], node.y.shape)
 
 
-def _build(op: Builder, x: Tensor, view: View, shape: Sequence[int]) -> Tensor:
-    """With a leading 1 where there is room, as toolchains take the first axis for the batch."""
-    lead = int(len(view.shape) < (op.target.max_rank or 4))
-    perm = [0] * lead + [axis + lead for axis in view.perm]
-    return op.reshape(op.transpose(op.reshape(x, [1] * lead + list(view.shape)), perm), shape)
+@rule("Concat", always=True)
+def concat_before_transposing(node: Node, op: Builder) -> Outcome:
+    """Parts that are each a matrix transposed, joined along its columns and transposed once."""
+    y = node.y
+    if node.axis != y.rank - 1 or not y.size:
+        return None
+    rows, parts = y.size // y.shape[-1], []
+    for x in node.inputs:
+        view = view_of(x) if x.uses == 1 else None
+        if x.constant or x.shape[-1] == 1:
+            parts.append(op.transpose(op.reshape(x, [1, rows, x.shape[-1]]), [0, 2, 1]))
+        elif view and (view.cut_shape, view.perm) == ((x.shape[-1], rows), (1, 0)):
+            parts.append(op.reshape(view.cut(op), [1, x.shape[-1], rows]))
+        else:
+            return None
+    if sum(not x.constant and x.shape[-1] > 1 for x in node.inputs) < 2:
+        return None
+    return op.reshape(op.transpose(op.concat(parts, 1), [0, 2, 1]), y.shape)
 
 
-def _carried(op: Builder, constant: Tensor, view: View, y: Tensor) -> Tensor | None:
-    """The constant as it lies against the base, if it broadcasts there without growing."""
+def _only_read_by(x: Tensor, ops: frozenset[str] | set[str]) -> bool:
+    """Looks back through Reshapes, to the tensor that was moved."""
+    while not x.is_output and all(reader.op in ops for reader in x.consumers):
+        reshape = x.made_by("Reshape")
+        if reshape is None:
+            return True
+        x, ops = reshape.x, {"Reshape"} if reshape.x.uses == 1 else ops
+    return False
+
+
+def _is_sliced_last(x: Tensor) -> bool:
+    """Such a Slice has stayed behind its Transpose because others need that whole."""
+    reshape = x.made_by("Reshape")
+    return (reshape.x if reshape else x).made_by("Slice") is not None
+
+
+def _carried(op: Builder, constant: Tensor, view: View, y: Tensor, shape: tuple[int, ...]) -> Tensor | None:
+    """The constant as it lies against the tensor before the Transpose, if it broadcasts there without growing."""
     if not constant.name or constant.size == 1:
-        return constant if constant.rank <= view.base.rank else op.reshape(constant, [])
+        return constant if constant.rank <= len(shape) else op.reshape(constant, [])
     values = np.broadcast_to(constant.values.reshape(aligned(constant, y.rank)), y.shape)
-    values = values.reshape(view.result).transpose(np.argsort(view.perm)).reshape(view.base.shape)
+    values = (
+        values.reshape([view.cut_shape[axis] for axis in view.perm]).transpose(np.argsort(view.perm)).reshape(shape)
+    )
     for axis in range(values.ndim):
         if (values == values.take([0], axis)).all():
             values = values.take([0], axis)

@@ -1,0 +1,89 @@
+"""Moves work onto the convolution cores, in the shapes that they do cheaply."""
+
+import math
+
+import numpy as np
+
+from graphfix import Builder, Node, Outcome, rule
+
+from ..reading import reduced_axes
+from ..windows import windows
+from .affine import AFFINE_OPS, finished_run
+
+# The cores run a depthwise convolution as a dense one, so its cost grows with (channels × kernel side)².
+# This product balances that against the fixed cost of one more operation.
+_BEST_CHANNELS_TIMES_SIDE = 346
+_WIDEST_UNSTRIDED = 128
+_FITS_ON_CHIP = 1 << 20
+_WORTH_AN_OPERATION = 8192
+_LARGEST_PLANE = 4096
+
+
+@rule("Conv", always=True)
+def split_wide_depthwise(node: Node, op: Builder) -> Outcome:
+    """Several narrow ones. Slicing and joining channels costs nothing."""
+    x, channels = node.x, node.x.shape[1]
+    if x.rank != 4 or x.shape[0] != 1 or not node.attr("group") == channels == node.y.shape[1] or node.input(2) is None:
+        return None
+    side = math.sqrt(math.prod(window.span for window in windows(node)))
+    count = min(int(channels * side / _BEST_CHANNELS_TIMES_SIDE), channels // 16)
+    if count < 2:
+        return None
+    parts = []
+    for share in np.array_split(np.arange(channels), count):
+        own = range(share[0], share[-1] + 1)
+        inputs = [op.slice(x, {1: own}), *(op.slice(constant, {0: own}) for constant in node.inputs[1:])]
+        parts += op.like(node, inputs, group=len(own))
+    return op.concat(parts, 1)
+
+
+@rule("Relu", "Clip", always=True)
+def activate_before_concat(node: Node, op: Builder) -> Outcome:
+    """There each convolution does it for nothing."""
+    concat = node.x.made_by("Concat")
+    if concat is None or node.x.uses > 1 or not all(part.made_by("Conv") and part.uses == 1 for part in concat.inputs):
+        return None
+    return op.concat([op.like(node, [part, *node.inputs[1:]])[0] for part in concat.inputs], concat.axis)
+
+
+@rule("Conv", always=True)
+def stride_after_conv(node: Node, op: Builder) -> Outcome:
+    """The compiler reshuffles a strided input on the shaders. With few filters, it is cheaper to compute all."""
+    x, filters = node.x, node.y.shape[1]
+    if node.attr("strides") != [2, 2] or node.attr("group") > 1 or node.attr("auto_pad") != "NOTSET":
+        return None
+    few = filters <= min(2 * x.shape[1], _WIDEST_UNSTRIDED) and node.inputs[1].shape[2:] in ((2, 2), (3, 3))
+    if not few or x.size < _WORTH_AN_OPERATION or 4 * node.y.size > _FITS_ON_CHIP:
+        return None
+    return op.AveragePool(op.like(node, node.inputs, strides=[1, 1])[0], kernel_shape=[1, 1], strides=[2, 2])
+
+
+@rule("GlobalAveragePool", "ReduceMean", always=True)
+def plane_mean_as_conv(node: Node, op: Builder) -> Outcome:
+    """With the positions as channels. Left alone, it becomes a very wide depthwise convolution."""
+    x = node.x
+    if (
+        x.rank != 4
+        or x.shape[0] != 1
+        or x.dtype.kind != "f"
+        or (node.op == "ReduceMean" and reduced_axes(node) != [2, 3])
+    ):
+        return None
+    channels, area = x.shape[1], x.shape[2] * x.shape[3]
+    if area > _LARGEST_PLANE or channels * math.sqrt(area) < 2 * _BEST_CHANNELS_TIMES_SIDE:
+        return None
+    turned = op.transpose(op.reshape(x, [1, 1, channels, area]), [0, 3, 1, 2])
+    return op.reshape(op.Conv(turned, np.full([1, area, 1, 1], 1 / area), [0], kernel_shape=[1, 1]), node.y.shape)
+
+
+@rule(*AFFINE_OPS, always=True)
+def scale_by_conv(node: Node, op: Builder) -> Outcome:
+    """A scale and shift that could not be folded, as a 1×1 depthwise convolution rather than on the shaders."""
+    run = finished_run(node) if node.y.rank == 4 and node.y.size >= _WORTH_AN_OPERATION else None
+    vectors = run and run.along(1)
+    if not run or not vectors or node.y.shape[0] != 1:
+        return None
+    scale, shift = vectors
+    if not ((scale != 1).any() and shift.any()) or all(reader.op != "Conv" for reader in node.y.consumers):
+        return None
+    return op.Conv(run.x, scale.reshape(-1, 1, 1, 1), shift, group=len(scale), kernel_shape=[1, 1])
