@@ -1,5 +1,7 @@
 """The command line. Each command calls the library, and imports it only then, so that --help is quick."""
 
+import atexit
+import gc
 import re
 import shlex
 import sys
@@ -193,6 +195,9 @@ def probe(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # A run makes many small objects that live long, and Python's collector would go over them again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, OSError, MemoryError) as error:

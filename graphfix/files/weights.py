@@ -5,7 +5,7 @@ import os
 import weakref
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,8 +34,7 @@ class OpenFile:
     def read(self, offset: int, count: int, dtype: np.dtype[Any]) -> Array:
         if self._stamp() != (self.size, self.modified):
             raise InputError(f"{self.path} has changed since it was loaded. Run graphfix on it again.")
-        self.stream.seek(offset)
-        return np.fromfile(self.stream, dtype, count)
+        return mapped(self.stream, offset, count, dtype)
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,11 @@ class Stored:
 
 
 Weight: TypeAlias = Array | Stored
+
+
+def mapped(stream: IO[bytes], offset: int, count: int, dtype: np.dtype[Any]) -> Array:
+    """Read-only, and in memory only while the array lives."""
+    return np.asarray(np.memmap(stream, dtype, "r", offset, count)) if count else np.empty(0, dtype)
 
 
 def values_of(weight: Weight) -> Array:

@@ -98,7 +98,8 @@ class Builder:
         return self.inline(body, scope, opset)[: len(node.outputs)]
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-        return self._store(np.asarray(values, dtype, order="C"))
+        array = np.asarray(values, dtype, order="C")
+        return self._store(array if array.flags.writeable else array.copy())  # a mapped file may change later
 
     def copy(self, constant: Tensor) -> Tensor:
         """Another constant with the same values."""

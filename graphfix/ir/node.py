@@ -37,6 +37,8 @@ class Node(gs.Node):
     """Which part of a split model it belongs to."""
     invalid = ""
     stale = True
+    touched = 0
+    """The number of the last edit near it."""
     removed = False
 
     # graphsurgeon compares whole nodes, and does so each time one is unlinked.
@@ -74,7 +76,7 @@ class Node(gs.Node):
 
     @property
     def static(self) -> bool:
-        return all(tensor.static for tensor in self.tensors)
+        return not [tensor for tensor in (*self.inputs, *self.outputs) if not tensor.static and tensor.name]
 
     @property
     def operands(self) -> list[Tensor]:

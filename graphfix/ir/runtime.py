@@ -35,6 +35,8 @@ _kernels: dict[Hashable, tuple[Kernel, list[str]]] = {}
 
 def run_node(node: Node, values: Sequence[Value | None]) -> list[Value]:
     """The values of the outputs that the node has. Nodes of one form share a session, whatever their shapes."""
+    if node.op == "Reshape" and node.static and isinstance(values[0], np.ndarray) and values[0].size == node.y.size:
+        return [values[0].reshape(node.y.shape)]  # onnxruntime would copy it
     key = node.form, node.opset, tuple(map(_kind, values))
     try:
         if key not in _kernels:

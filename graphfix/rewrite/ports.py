@@ -15,10 +15,12 @@ from graphfix.targets.profile import Target
 from graphfix.verify.activations import Activations
 
 
-def retype_ports(graph: Graph, target: Target, step: Pass, samples: Sequence[Activations], journal: Journal) -> int:
-    """Returns how many ports changed."""
+def retype_ports(
+    graph: Graph, target: Target, step: Pass, samples: Sequence[Activations], journal: Journal
+) -> list[Node]:
+    """Returns the Casts."""
     assert step.port_type
-    changed = 0
+    casts = []
     for old in dict.fromkeys((*graph.inputs, *graph.outputs)):
         dtype = None if old.is_input and old.is_output else step.port_type(old, target)
         if dtype is None or (old.is_input and not all(_survives(sample[old], dtype) for sample in samples)):
@@ -30,15 +32,15 @@ def retype_ports(graph: Graph, target: Target, step: Pass, samples: Sequence[Act
         graph.outputs = [new if port is old else port for port in graph.outputs]
         x, y = (new, old) if new.is_input else (old, new)
         name = graph.fresh_name(f"{new.name}/Cast")
-        graph.nodes.append(Node("Cast", name, {"to": element_type_of(y.dtype)}, [x], [y], WORKING_OPSET))
+        casts.append(Node("Cast", name, {"to": element_type_of(y.dtype)}, [x], [y], WORKING_OPSET))
         for sample in samples if new.is_input else ():
             sample[new] = sample[old].astype(dtype)
             del sample[old]
         journal.retyped(step.name, new, old.dtype)
-        changed += 1
-    if changed:
+    if casts:
+        graph.nodes += casts
         graph.sort()
-    return changed
+    return casts
 
 
 def _survives(values: np.ndarray, dtype: np.dtype) -> bool:

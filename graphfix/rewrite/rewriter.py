@@ -20,6 +20,7 @@ from graphfix.verify.region import Mismatch, Region
 
 _MOST_RESTARTS = 500
 _MOST_REPEATS = 12
+_REACH, _BREADTH = 4, 16
 
 
 class Rewriter:
@@ -47,22 +48,30 @@ class Rewriter:
         # Passes that read any opset go first, as the nodes that they remove need no upgrade.
         early = [step for step in passes if all(rule.any_opset for rule in step.rules)]
         passes = [*early, UPGRADE, *(step for step in passes if step not in early)]
-        index = restarts = 0
-        while index < len(passes):
-            edits = self._edits
-            self.sweep(passes[index])
-            if self._edits == edits or restarts == _MOST_RESTARTS:
-                index += 1
-            else:
-                index, restarts = 0, restarts + 1
+        # After its first sweep, a pass looks only near the edits since. A whole round confirms the end.
+        restarts = 0
+        while restarts < _MOST_RESTARTS:
+            index, start, swept_at = 0, self._edits, dict.fromkeys(passes, 0)
+            while index < len(passes):
+                step, edits = passes[index], self._edits
+                self.sweep(step, swept_at[step])
+                swept_at[step] = edits + 1
+                again = self._edits != edits and restarts < _MOST_RESTARTS
+                index, restarts = 0 if again else index + 1, restarts + again
+            if self._edits == start:
+                return
 
-    def sweep(self, step: Pass) -> None:
-        """Offers each node to the pass, producers first, and then each node that it emits."""
+    def sweep(self, step: Pass, since: int = 0) -> None:
+        """Offers each node touched `since` that edit to the pass, producers first, and then each node that it emits."""
+        if since > self._edits:
+            return
         started, edits = time.perf_counter(), self._edits
         self._progress(step.name)
         graph, visited = self.graph, []
         if step.port_type:
-            self._edits += retype_ports(graph, self.target, step, self.samples or (), self.journal)
+            for cast in retype_ports(graph, self.target, step, self.samples or (), self.journal):
+                self._edits += 1
+                self._touch_around(cast.tensors)
         pending = graph.nodes[::-1]
         while pending:
             node = pending.pop()
@@ -70,7 +79,8 @@ class Rewriter:
                 continue
             if node.stale:
                 infer(node)
-            emitted = self._offer(node, step)
+                node.touched = self._edits + 1
+            emitted = self._offer(node, step) if node.touched >= since else None
             if emitted is None:
                 visited.append(node)
             else:
@@ -163,6 +173,7 @@ class Rewriter:
 
     def _commit(self, rule: Rule, region: Region, step: Pass, error: float) -> None:
         node = region.node
+        near = [*region.replacements.values(), *region.roots, *(new.y for new in region.after)]
         self.journal.rewrite(step.name, rule, region, error)
         lineage = (*node.lineage, (rule.name, None if rule.always else signature(node)))
         for new in region.after:
@@ -180,3 +191,13 @@ class Rewriter:
             for y in (y for gone in removed for y in gone.outputs):
                 del activations[y]
         self._edits += 1
+        self._touch_around(near)
+
+    def _touch_around(self, tensors: list[Tensor]) -> None:
+        for node in (x.producer for x in tensors if x.producer):
+            node.touched = self._edits
+        for _ in range(_REACH):
+            readers = [node for x in tensors for node in x.consumers[:_BREADTH] if node.touched != self._edits]
+            for node in readers:
+                node.touched = self._edits
+            tensors = [y for node in readers[:_BREADTH] for y in node.outputs]

@@ -1,5 +1,6 @@
 """The values that a graph's tensors take on one sample."""
 
+import math
 import tempfile
 import weakref
 from collections.abc import Iterator, MutableMapping
@@ -9,7 +10,7 @@ import numpy as np
 
 from graphfix.errors import Unrunnable
 from graphfix.files.inputs import Sample
-from graphfix.files.weights import is_large
+from graphfix.files.weights import is_large, mapped
 from graphfix.ir.evaluate import execute, missing_nodes, value_in
 from graphfix.ir.graph import Graph
 from graphfix.ir.runtime import Value
@@ -49,8 +50,7 @@ class Activations(MutableMapping[Tensor, Value]):
             return self._held[tensor]
         offset, dtype, shape = self._spilled[tensor]
         assert self._file
-        self._file.seek(offset)
-        return np.fromfile(self._file, dtype, int(np.prod(shape))).reshape(shape)
+        return mapped(self._file, offset, math.prod(shape), dtype).reshape(shape)
 
     def __setitem__(self, tensor: Tensor, value: Value) -> None:
         del self[tensor]

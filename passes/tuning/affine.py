@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
+from graphfix.families import UNARY_OPS
 
-from ..reading import aligned
+from ..reading import aligned, slice_ranges
 
 AFFINE_OPS = ("Add", "BatchNormalization", "Div", "Mul", "Neg", "Sub")
+# Larger ones stay as they lie in the file: to rewrite and verify them would multiply a run's time and memory.
+LARGEST_MATRIX = 1 << 19
 
 
 class Affine(NamedTuple):
@@ -82,9 +85,44 @@ def merge_scales(node: Node, op: Builder) -> Outcome:
     return op.Add(scaled, run.shift) if run.shift.any() else scaled
 
 
+@rule(*UNARY_OPS, "Mul", "Div", always=True)
+def compute_before_reshaping(node: Node, op: Builder) -> Outcome:
+    """Next to its convolution, a scale folds into it and an activation fuses with it."""
+    reshape = node.x.made_by("Reshape")
+    if (
+        reshape is None
+        or max(node.x.uses, reshape.x.uses) > 1
+        or not reshape.x.made_by("Conv", "Slice")
+        or reshape.x.rank != 4
+    ):
+        return None
+    if not all(x.constant and x.size == 1 for x in node.inputs[1:] if x.name):
+        return None
+    scalars = [op.reshape(x, []) if x.name else x for x in node.inputs[1:]]
+    return op.reshape(op.like(node, [reshape.x, *scalars])[0], node.y.shape)
+
+
+@rule("Slice", always=True)
+def convolve_only_these_filters(node: Node, op: Builder) -> Outcome:
+    """One convolution for each Slice of its channels, if some go unused or a part has a scale of its own to fold."""
+    conv = node.x.made_by("Conv")
+    if conv is None or conv.attr("group") > 1 or not _has_constant_weights(conv) or node.x.is_output:
+        return None
+    cuts = [slice_ranges(n) if n.op == "Slice" and n.readable and n.static else {} for n in node.x.consumers]
+    if any(list(cut) != [1] for cut in cuts):
+        return None
+    used = [channel for cut in cuts for channel in cut[1]]
+    scaled = any(finished_run(reader) for cut in node.x.consumers for reader in cut.y.consumers if cut.y.uses == 1)
+    if len(set(used)) < len(used) or (len(used) == node.x.shape[1] and not scaled):
+        return None
+    own = {0: slice_ranges(node)[1]}
+    return op.like(conv, [conv.x, *(op.slice(constant, own) for constant in conv.inputs[1:] if constant.name)])
+
+
 def _has_constant_weights(layer: Node) -> bool:
     constant = all(x.constant for x in layer.inputs[1:] if x.name)
-    return constant and not layer.x.constant and (layer.op != "MatMul" or layer.inputs[1].rank == 2)
+    matrix = layer.inputs[1].rank == 2 and layer.inputs[1].size <= LARGEST_MATRIX
+    return constant and not layer.x.constant and (matrix or "Conv" in layer.op)
 
 
 def _padded(values: np.ndarray, rank: int) -> np.ndarray:

@@ -20,6 +20,28 @@ _LARGEST_PLANE = 4096
 
 
 @rule("Conv", always=True)
+def stride_after_conv(node: Node, op: Builder) -> Outcome:
+    """The compiler reshuffles a strided input on the shaders. With few filters, it is cheaper to compute all."""
+    x, filters = node.x, node.y.shape[1]
+    if node.attr("strides") != [2, 2] or node.attr("group") > 1 or node.attr("auto_pad") != "NOTSET":
+        return None
+    few = filters <= min(2 * x.shape[1], _WIDEST_UNSTRIDED) and node.inputs[1].shape[2:] in ((2, 2), (3, 3))
+    if not few or x.size < _WORTH_AN_OPERATION or 4 * node.y.size > _FITS_ON_CHIP:
+        return None
+    return op.AveragePool(op.like(node, node.inputs, strides=[1, 1])[0], kernel_shape=[1, 1], strides=[2, 2])
+
+
+@rule("Conv", always=True)
+def one_way_stride_by_slice(node: Node, op: Builder) -> Outcome:
+    """The cores stride a depthwise convolution for nothing, but only along both axes at once."""
+    strides = node.attr("strides")
+    if strides not in ([1, 2], [2, 1]) or node.attr("group") != node.x.shape[1] or node.attr("auto_pad") != "NOTSET":
+        return None
+    whole, axis = op.like(node, node.inputs, strides=[1, 1])[0], 2 + strides.index(2)
+    return op.slice(whole, {axis: range(0, whole.shape[axis], 2)})
+
+
+@rule("Conv", always=True)
 def split_wide_depthwise(node: Node, op: Builder) -> Outcome:
     """Several narrow ones. Slicing and joining channels costs nothing."""
     x, channels = node.x, node.x.shape[1]
@@ -44,18 +66,6 @@ def activate_before_concat(node: Node, op: Builder) -> Outcome:
     if concat is None or node.x.uses > 1 or not all(part.made_by("Conv") and part.uses == 1 for part in concat.inputs):
         return None
     return op.concat([op.like(node, [part, *node.inputs[1:]])[0] for part in concat.inputs], concat.axis)
-
-
-@rule("Conv", always=True)
-def stride_after_conv(node: Node, op: Builder) -> Outcome:
-    """The compiler reshuffles a strided input on the shaders. With few filters, it is cheaper to compute all."""
-    x, filters = node.x, node.y.shape[1]
-    if node.attr("strides") != [2, 2] or node.attr("group") > 1 or node.attr("auto_pad") != "NOTSET":
-        return None
-    few = filters <= min(2 * x.shape[1], _WIDEST_UNSTRIDED) and node.inputs[1].shape[2:] in ((2, 2), (3, 3))
-    if not few or x.size < _WORTH_AN_OPERATION or 4 * node.y.size > _FITS_ON_CHIP:
-        return None
-    return op.AveragePool(op.like(node, node.inputs, strides=[1, 1])[0], kernel_shape=[1, 1], strides=[2, 2])
 
 
 @rule("GlobalAveragePool", "ReduceMean", always=True)
@@ -84,6 +94,6 @@ def scale_by_conv(node: Node, op: Builder) -> Outcome:
     if not run or not vectors or node.y.shape[0] != 1:
         return None
     scale, shift = vectors
-    if not ((scale != 1).any() and shift.any()) or all(reader.op != "Conv" for reader in node.y.consumers):
+    if not ((scale != 1).any() and shift.any()):
         return None
     return op.Conv(run.x, scale.reshape(-1, 1, 1, 1), shift, group=len(scale), kernel_shape=[1, 1])

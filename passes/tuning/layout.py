@@ -65,6 +65,27 @@ def concat_before_transposing(node: Node, op: Builder) -> Outcome:
     return op.reshape(op.transpose(op.concat(parts, 1), [0, 2, 1]), y.shape)
 
 
+@rule("Concat", always=True)
+def join_rows_before_columns(node: Node, op: Builder) -> Outcome:
+    """Tables stacked on each other, column by column. Stacking is then free, and each value is copied only once."""
+    y, tables = node.y, []
+    if y.rank < 2 or node.axis != y.rank - 2 or y.size != y.shape[-2] * y.shape[-1]:
+        return None
+    for x in node.inputs:
+        reshape = x.made_by("Reshape")
+        table = (reshape.x if reshape else x).made_by("Concat")
+        if (
+            table is None
+            or max(x.uses, table.y.uses) > 1
+            or (table.axis, table.y.shape[-1]) != (table.y.rank - 1, y.shape[-1])
+        ):
+            return None
+        tables.append([op.reshape(part, [1, x.shape[-2], part.shape[-1]]) for part in table.inputs])
+    if len({tuple(part.shape[-1] for part in table) for table in tables}) > 1:
+        return None
+    return op.reshape(op.concat([op.concat(column, 1) for column in zip(*tables, strict=True)], 2), y.shape)
+
+
 def _only_read_by(x: Tensor, ops: frozenset[str] | set[str]) -> bool:
     """Looks back through Reshapes, to the tensor that was moved."""
     while not x.is_output and all(reader.op in ops for reader in x.consumers):

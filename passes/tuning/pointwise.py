@@ -5,6 +5,7 @@ import math
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from ..reading import either_order
+from .affine import LARGEST_MATRIX
 
 _FEWEST_ROWS = 8
 
@@ -39,7 +40,12 @@ def _as_conv(op: Builder, product: Node, bias: Tensor | None) -> Tensor | None:
     rows, plain = math.prod(x.shape[:-1]), product.attr("alpha", 1) == product.attr("beta", 1) == 1
     if not weights.constant or weights.rank != 2 or y.dtype.kind != "f" or rows < _FEWEST_ROWS:
         return None
-    if not plain or product.attr("transA") or (bias is not None and not _is_row(bias, y)):
+    if (
+        weights.size > LARGEST_MATRIX
+        or not plain
+        or product.attr("transA")
+        or (bias is not None and not _is_row(bias, y))
+    ):
         return None
     kernel = weights if product.attr("transB") else op.transpose(weights, [1, 0])
     image = x.shape if x.rank == 4 and x.shape[0] == 1 else (1, 1, rows, x.shape[-1])
