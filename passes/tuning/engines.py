@@ -6,8 +6,9 @@ import numpy as np
 
 from graphfix import Builder, Node, Outcome, rule
 
+from ..arranging import pad
 from ..reading import reduced_axes
-from ..windows import windows
+from ..windows import Window, placement, windows
 from .affine import AFFINE_OPS, finished_run
 
 # The cores run a depthwise convolution as a dense one, so its cost grows with (channels × kernel side)².
@@ -20,12 +21,29 @@ _LARGEST_PLANE = 4096
 
 
 @rule("Conv", always=True)
+def give_row_kernel_height(node: Node, op: Builder) -> Outcome:
+    """A second row of zeros. Otherwise the compiler stands a single row on end, where the cores idle."""
+    x, kernel = node.x, node.inputs[1]
+    if (
+        x.rank != 4
+        or node.attr("group") > 1
+        or not (x.shape[2] == node.y.shape[2] == kernel.shape[2] == 1 < kernel.shape[3])
+    ):
+        return None
+    row = windows(node)[1]
+    if row.dilation > 1 or row.stride > 2 or not kernel.constant:
+        return None
+    taller = Window(size=1, kernel=2, stride=row.stride, dilation=1, before=0, after=1, count=1)
+    return op.like(node, [x, pad(op, kernel, {2: (0, 1)}), node.input(2)], **placement(node, [taller, row]))
+
+
+@rule("Conv", always=True)
 def stride_after_conv(node: Node, op: Builder) -> Outcome:
     """The compiler reshuffles a strided input on the shaders. With few filters, it is cheaper to compute all."""
     x, filters = node.x, node.y.shape[1]
     if node.attr("strides") != [2, 2] or node.attr("group") > 1 or node.attr("auto_pad") != "NOTSET":
         return None
-    few = filters <= min(2 * x.shape[1], _WIDEST_UNSTRIDED) and node.inputs[1].shape[2:] in ((2, 2), (3, 3))
+    few = filters <= min(2 * x.shape[1], _WIDEST_UNSTRIDED) and set(node.inputs[1].shape[2:]) <= {2, 3}
     if not few or x.size < _WORTH_AN_OPERATION or 4 * node.y.size > _FITS_ON_CHIP:
         return None
     return op.AveragePool(op.like(node, node.inputs, strides=[1, 1])[0], kernel_shape=[1, 1], strides=[2, 2])

@@ -15,7 +15,7 @@ _ELEMENTWISE_OPS = UNARY_OPS | BROADCASTING_OPS
 def cut_then_transpose_once(node: Node, op: Builder) -> Outcome:
     """Several Transposes as one, and a Slice before a Transpose whose result is only ever sliced."""
     view = view_of(node.y)
-    if view is None:
+    if view is None or (view.base.made_by("Softmax") and view.transposes == 1):  # the compiler cancels that one
         return None
     if not view.transposes:  # a Slice behind a Reshape, which may hide a Concat from it
         return (
