@@ -9,7 +9,7 @@ from graphfix import Builder, Node, Outcome, rule
 from ..arranging import pad
 from ..reading import reduced_axes
 from ..windows import Window, placement, windows
-from .affine import AFFINE_OPS, finished_run
+from .runs import AFFINE_OPS, finished_run
 
 # The cores run a depthwise convolution as a dense one, so its cost grows with (channels × kernel side)².
 # This product balances that against the fixed cost of one more operation.

@@ -23,6 +23,8 @@ def cut_then_transpose_once(node: Node, op: Builder) -> Outcome:
             if view.base.made_by("Concat") and view.base is not node.x and view.own_cut
             else None
         )
+    if len(view.extents) > (op.target.max_rank or len(view.extents)):  # it would be taken apart again, into more
+        return None
     if view.transposes == 1 and view.reorders and not (node.op == "Slice" and _only_read_by(node.x, {"Slice"})):
         return None
     return view.reorder(op, view.cut(op), node.y.shape)

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from graphfix.passes.tuning import affine, engines, fused, layout, pointwise, repeats, subpixel
+from graphfix.passes.tuning import affine, algebra, engines, fused, layout, pointwise, repeats, subpixel
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import fixed, operators, profile, shapes
@@ -81,6 +81,20 @@ def test_packed_projections_are_cut_and_scaled_in_their_weights():
     constants = {"w": weights(6, 8), "i0": [0], "i1": [4], "i2": [8], "a": [2], "c": 0.3}
     found = operators(fixed(affine.convolve_only_these_filters, text, x=(1, 9, 6), **constants))
     assert not {"Slice", "Mul"} & set(found)
+
+
+@pytest.mark.parametrize(
+    ("rule", "text", "left"),
+    [
+        (algebra.merge_scales, "a = Mul(x, k); b = Add(a, v); c = Div(b, k); y = Sub(c, v)", {"Mul": 1, "Add": 1}),
+        (algebra.add_constants_first, "a = Add(x, v); y = Add(row, a)", {"Add": 1}),
+        (algebra.factor_out_gate, "a = Mul(x, z); y = Add(a, x)", {"Add": 1, "Mul": 1}),
+    ],
+)
+def test_small_operands_go_first(rule, text, left):
+    constants = {"k": 3.0, "v": weights(4, 1, 1), "row": weights(3, 5)}
+    found = operators(fixed(rule, text, x=(1, 4, 3, 5), z=(1, 4, 1, 1), **constants))
+    assert found.items() <= left.items()
 
 
 def test_work_is_done_before_a_repeat():
