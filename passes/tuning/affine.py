@@ -1,6 +1,5 @@
 """Folds scales, biases and BatchNormalization into the convolution or product before or after them."""
 
-
 import numpy as np
 
 from graphfix import Builder, Node, Outcome, rule

@@ -1,14 +1,10 @@
-"""Does rearrangements of pixels and channels inside the convolutions next to them."""
+"""Convolves before an upsampling rather than after it."""
 
 from itertools import product
 
 import numpy as np
 
-from graphfix import Builder, Node, Outcome, Tensor, rule
-
-from ..reading import permutation, slice_ranges
-
-_MOST_SHUFFLED_CHANNELS = 256
+from graphfix import Builder, Node, Outcome, rule
 
 
 @rule("Conv", always=True)
@@ -40,34 +36,7 @@ def activate_before_rearranging(node: Node, op: Builder) -> Outcome:
     return op.like(shuffle, op.like(node, [shuffle.x, *node.inputs[1:]]))
 
 
-@rule("Conv", always=True)
-def shuffle_weights_instead(node: Node, op: Builder) -> Outcome:
-    """The convolution reads shuffled channels, or some of them, where they lie."""
-    cut = node.x.made_by("Slice")
-    found = _shuffled(cut.x if cut else node.x)
-    if found is None or node.attr("group") > 1 or (cut and list(slice_ranges(cut)) != [1]):
-        return None
-    (x, order), kernel = found, node.inputs[1]
-    weights = np.zeros((kernel.shape[0], len(order), *kernel.shape[2:]), kernel.dtype)
-    weights[:, order[slice_ranges(cut)[1]] if cut else order] = kernel.values
-    return op.like(node, [x, weights, node.input(2)])
-
-
 def _doubles_pixels(resize: Node) -> bool:
     mode = tuple(resize.attr(name) for name in ("mode", "coordinate_transformation_mode", "nearest_mode"))
     doubled = resize.x.rank == 4 and resize.y.shape == (*resize.x.shape[:2], *(2 * size for size in resize.x.shape[2:]))
     return doubled and mode == ("nearest", "asymmetric", "floor")
-
-
-def _shuffled(y: Tensor) -> tuple[Tensor, np.ndarray] | None:
-    """If y is an image with its channels transposed in groups: that image, and the order."""
-    after = y.made_by("Reshape")
-    turn = after and after.x.made_by("Transpose")
-    before = turn and turn.x.made_by("Reshape")
-    if not turn or not before or y.rank != 4 or before.x.shape != y.shape or y.shape[0] != 1 or y.dtype.kind != "f":
-        return None
-    channels, moved = y.shape[1], [axis for axis, place in enumerate(permutation(turn)) if axis != place]
-    groups = turn.x.shape[: max(moved, default=0) + 1]
-    if np.prod(groups) != channels or channels > _MOST_SHUFFLED_CHANNELS:
-        return None
-    return before.x, np.arange(channels).reshape(groups).transpose(permutation(turn)[: len(groups)]).ravel()

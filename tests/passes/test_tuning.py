@@ -142,14 +142,6 @@ def test_a_convolution_moves_before_its_upsampling():
     fixed(rules, text, x=(1, 4, 3, 5), s=[1.0, 1, 2, 2], w=weights(2, 4, 3, 3), b=weights(2))
 
 
-def test_a_channel_shuffle_goes_into_weights():
-    text = """a = Reshape(x, five); t = Transpose<perm=[0,2,1,3,4]>(a); s = Reshape(t, four)
-        y = Slice(s, i0, i1, one); h = Slice(s, i1, i2, one); z = Conv(h, w)"""
-    constants = {"five": [1, 2, 3, 4, 5], "four": [1, 6, 4, 5], "i0": [0], "i1": [3], "i2": [6], "one": [1]}
-    result = fixed(subpixel.shuffle_weights_instead, text, x=(1, 6, 4, 5), w=weights(3, 3, 1, 1), **constants)
-    assert next(node for node in result.graph.node if node.op_type == "Conv").input[0] == "x"
-
-
 def test_tuning_runs_only_where_a_profile_asks(tmp_path):
     original = model("a = Conv(x, w); y = Mul(a, k)", x=(1, 2, 3, 3), w=weights(2, 2, 1, 1), k=2.0)
     assert "Mul" in operators(graphfix.run(original, profile(tmp_path, "opset = 13")).model)
