@@ -2,9 +2,12 @@
 
 from itertools import groupby
 
+import numpy as np
+
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
-from .arranging import expand, repeated
+from .arranging import repeated
+from .reading import aligned
 
 
 @rule("Concat", fixes="form")
@@ -25,7 +28,14 @@ def hand_on_through_one_reader(node: Node, op: Builder) -> Outcome:
 @rule("Max", "Min", fixes="form")
 def lead_with_full_shape(node: Node, op: Builder) -> Outcome:
     first, *rest = sorted(node.inputs, key=lambda x: x.shape != node.y.shape)
-    return None if node.x.shape == node.y.shape else op.like(node, [expand(op, first, node.y.shape), *rest])
+    if node.x.shape == node.y.shape:
+        return None
+    if first.shape != node.y.shape:  # by adding zeros, since an Expand would be dropped again as needless
+        lacking = [
+            full if size == 1 else 1 for size, full in zip(aligned(first, node.y.rank), node.y.shape, strict=True)
+        ]
+        first = op.Add(first, np.zeros(lacking))
+    return op.like(node, [first, *rest])
 
 
 @rule(fixes="form")

@@ -63,7 +63,8 @@ def restate(node: Node, opset: int) -> Form:
     source, goal = node.schema, schema_of(form.op, opset)
     if source is None or goal is None or goal.definition.deprecated:
         raise Declined(f"opset {opset} has no {node.op}")
-    _check_bodies(node, opset)
+    if node.inner_nodes:
+        _check_bodies(node, opset)
     if source.since != goal.since:
         _move_attributes(node, form, opset)
         if node.op in _ADAPTERS:

@@ -165,7 +165,8 @@ def _against(error: float, tolerance: float) -> Sequence[Content]:
 
 def _rewrites(rewrites: Sequence[Rewrite]) -> Content:
     by_rule: dict[tuple[str, str], list[Rewrite]] = {}
-    for rewrite in rewrites:
+    order = list(dict.fromkeys(rewrite.pass_name for rewrite in rewrites))
+    for rewrite in sorted(rewrites, key=lambda rewrite: order.index(rewrite.pass_name)):
         by_rule.setdefault((rewrite.pass_name, rewrite.rule), []).append(rewrite)
     return [tag("h3", "Rewrites"), _rules(by_rule)] if by_rule else None
 

@@ -31,6 +31,7 @@ class Rewriter:
         self.journal = Journal()
         self._progress = progress
         self._edits = 0
+        self._answers: dict[tuple[Node, str], tuple[int, bool]] = {}
         self._undone: set[tuple[Node, Rule]] = set()
 
     def mend(self, passes: Sequence[Pass]) -> list[str]:
@@ -52,6 +53,7 @@ class Rewriter:
         restarts = 0
         while restarts < _MOST_RESTARTS:
             index, start, swept_at = 0, self._edits, dict.fromkeys(passes, 0)
+            self._answers.clear()
             while index < len(passes):
                 step, edits = passes[index], self._edits
                 self.sweep(step, swept_at[step])
@@ -91,14 +93,22 @@ class Rewriter:
         self.journal.step(step.name).seconds += time.perf_counter() - started
 
     def _offer(self, node: Node, step: Pass) -> list[Node] | None:
-        for rule in step.rules_for(node.op):
-            if node.domain or not (rule.any_opset or node.readable):
+        for rule in () if node.domain else step.rules_for(node.op):
+            if not (rule.any_opset or node.readable):
                 continue
-            if not (rule.always or self.target.refuses(node, rule.fixes)) or not (rule.open_shapes or node.static):
+            if not (rule.always or self._is_refused(node, rule.fixes)) or not (rule.open_shapes or node.static):
                 continue
             if (node, rule) not in self._undone and (emitted := self._attempt(rule, node, step)) is not None:
                 return emitted
         return None
+
+    def _is_refused(self, node: Node, kind: str) -> bool:
+        """Remembered until an edit comes near, as every pass asks."""
+        asked_at, answer = self._answers.get((node, kind), (-1, False))
+        if asked_at < node.touched:
+            answer = self.target.refuses(node, kind)
+            self._answers[node, kind] = self._edits, answer
+        return answer
 
     def _attempt(self, rule: Rule, node: Node, step: Pass) -> list[Node] | None:
         op = Builder(self.graph, node, self.target)
