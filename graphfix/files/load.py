@@ -14,12 +14,13 @@ from onnx import numpy_helper
 
 from graphfix.errors import InputError
 from graphfix.files import wire
-from graphfix.files.model import Model, bodies, copy_without, dtype_of, nested_nodes
-from graphfix.files.weights import LARGE_BYTES, OpenFile, Stored, Weight, is_large
+from graphfix.files.model import Model, bodies, copy_without, dtype_of, nested_nodes, standard
+from graphfix.files.weights import LARGE_BYTES, Array, OpenFile, Stored, Weight, is_large
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | gs.Graph
 
 OLDEST_OPSET = 7
+_LITERAL_TYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
 _EXPORT = 'Load it in PyTorch and export it: torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
 _SIGNATURES = {
     b"version https://git-lfs": "is a Git LFS pointer, not the model. Fetch the model with: git lfs pull",
@@ -170,11 +171,22 @@ def _is_large(tensor: onnx.TensorProto) -> bool:
         raise _damaged(tensor) from None
 
 
-def array_of(tensor: onnx.TensorProto) -> np.ndarray:
+def array_of(tensor: onnx.TensorProto) -> Array:
     try:
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError):
         raise _damaged(tensor) from None
+
+
+def literal(node: onnx.NodeProto) -> Array | None:
+    """The value of a Constant node."""
+    if node.op_type != "Constant" or standard(node.domain) or len(node.attribute) != 1 or len(node.output) != 1:
+        return None
+    attribute = node.attribute[0]
+    if attribute.name == "value":
+        return array_of(attribute.t)
+    dtype = _LITERAL_TYPES.get(attribute.name)
+    return None if dtype is None else np.array(onnx.helper.get_attribute_value(attribute), dtype)
 
 
 def _damaged(tensor: onnx.TensorProto) -> InputError:

@@ -9,12 +9,14 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
-from graphfix.files.load import array_of
+from graphfix import limits
+from graphfix.errors import Declined
+from graphfix.files.load import array_of, literal
 from graphfix.files.model import element_type_of, opsets_of, standard
 from graphfix.files.weights import Weight
 from graphfix.ir.functions import definition_of
 from graphfix.ir.graph import Graph
-from graphfix.ir.importer import captured_names, literal
+from graphfix.ir.importer import captured_names
 from graphfix.ir.infer import infer
 from graphfix.ir.node import Node
 from graphfix.ir.schemas import WORKING_OPSET, Schema, plain_value, schema_of
@@ -156,6 +158,8 @@ class Builder:
         domain: str = "",
         captured: tuple[str, ...] = (),
     ) -> Node:
+        if len(self.emitted) >= limits.EMITTED_NODES:
+            raise Declined(f"it would take more than {limits.EMITTED_NODES} nodes")
         name = self._graph.fresh_name(f"{self._origin}/{op}")
         outputs = [Variable(self._graph.fresh_name(f"{name}_output")) if want else absent() for want in wanted]
         node = Node(op, name, attrs, inputs, outputs, opset, domain)

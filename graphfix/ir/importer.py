@@ -2,21 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
 import onnx
 
 from graphfix.errors import InputError
 from graphfix.files.inputs import input_dtypes
-from graphfix.files.load import array_of
+from graphfix.files.load import array_of, literal
 from graphfix.files.model import Model, bodies, copy_without, nested_nodes, opsets_of, standard
-from graphfix.files.weights import Array
 from graphfix.ir.graph import Graph
 from graphfix.ir.infer import read_type, refuse_if_huge
+from graphfix.ir.loops import refuse_endless_loops
 from graphfix.ir.node import Node
 from graphfix.ir.schemas import plain_value
 from graphfix.ir.tensor import Constant, Tensor, Variable, absent
-
-_LITERAL_TYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
 
 
 def import_chain(models: Sequence[Model], shapes: Mapping[str, tuple[int, ...]]) -> Graph:
@@ -33,6 +30,7 @@ def import_chain(models: Sequence[Model], shapes: Mapping[str, tuple[int, ...]])
 def import_graph(model: Model, shapes: Mapping[str, tuple[int, ...]], earlier: Mapping[str, Tensor] = {}) -> Graph:
     """Inputs that an `earlier` part has given are taken from there."""
     proto = _with_functions_inlined(model.skeleton)
+    refuse_endless_loops(proto.graph)
     shell = copy_without(proto, "graph", "functions", "training_info")
     shell.graph.CopyFrom(copy_without(proto.graph, "node", "initializer", "sparse_initializer", "value_info"))
     graph = Graph(shell, _checked_names(proto, model))
@@ -70,17 +68,6 @@ def import_graph(model: Model, shapes: Mapping[str, tuple[int, ...]], earlier: M
             y.set_type(declared.dtype, None if resized else declared.shape)
     graph.infer()
     return graph
-
-
-def literal(node: onnx.NodeProto) -> Array | None:
-    """The value of a Constant node."""
-    if node.op_type != "Constant" or standard(node.domain) or len(node.attribute) != 1 or len(node.output) != 1:
-        return None
-    attribute = node.attribute[0]
-    if attribute.name == "value":
-        return array_of(attribute.t)
-    dtype = _LITERAL_TYPES.get(attribute.name)
-    return None if dtype is None else np.array(onnx.helper.get_attribute_value(attribute), dtype)
 
 
 def captured_names(node: onnx.NodeProto) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import numpy as np
 from graphfix import Builder, Node, Outcome, Tensor, rule
 from graphfix.families import BROADCASTING_OPS, UNARY_OPS
 
+from .. import shuffle
 from ..reading import aligned
 from .views import View, view_of
 
@@ -28,6 +29,13 @@ def cut_then_transpose_once(node: Node, op: Builder) -> Outcome:
     if view.transposes == 1 and view.reorders and not (node.op == "Slice" and _only_read_by(node.x, {"Slice"})):
         return None
     return view.reorder(op, view.cut(op), node.y.shape)
+
+
+@rule("Split", always=True)
+def split_by_cuts(node: Node, op: Builder) -> Outcome:
+    """As Slices, which can then move before the Transpose."""
+    view = view_of(node.x) if node.x.uses == 1 else None
+    return shuffle.split_by_slices(node, op) if view and view.reorders else None
 
 
 @rule(*_ELEMENTWISE_OPS, always=True)

@@ -133,3 +133,10 @@ def test_the_input_is_never_overwritten(external, name):
 @pytest.mark.parametrize("text", ["y = Expand(x, s)", "c = ConstantOfShape(s); y = Add(x, c)"])
 def test_a_tiny_file_that_asks_for_terabytes_is_refused(text):
     assert "the limit is 4 GiB" in refusal(model(text, x=(1, 1), s=[1 << 20, 1 << 20]))
+
+
+@pytest.mark.parametrize("operands", ["n, go", 'n, ""', '"", go'])
+def test_a_loop_without_end_is_refused_before_it_runs(operands):
+    text = f"""y = Loop({operands}, x)<body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) {{
+        d = Identity(c)  t = Neg(s) }}>"""
+    assert "1,000,000 times" in refusal(model(text, x=(1,), n=1 << 40, go=True))

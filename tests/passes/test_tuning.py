@@ -97,6 +97,12 @@ def test_small_operands_go_first(rule, text, left):
     assert found.items() <= left.items()
 
 
+def test_a_split_moves_before_its_transpose():
+    text = "t = Transpose<perm=[0,2,1]>(x); a, b = Split<axis=2, num_outputs=2>(t); y = Mul(a, b)"
+    result = fixed(layout.split_by_cuts, text, x=(1, 4, 5))
+    assert [node.op_type for node in result.graph.node] == ["Slice", "Slice", "Mul", "Transpose"]
+
+
 def test_work_is_done_before_a_repeat():
     text = "t = Tile(x, r); n = ReduceL2(t, a); e = Exp(t); y = Concat<axis=2>(n, e)"
     result = fixed(repeats.compute_before_repeating, text, x=(1, 1, 5), r=[1, 4, 1], a=[2])
