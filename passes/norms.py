@@ -7,6 +7,13 @@ import numpy as np
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from .arranging import on_axis
+from .layouts import first_taken
+
+
+@rule("LayerNormalization", fixes="form")
+def spell_out_layer_norm(node: Node, op: Builder) -> Outcome:
+    defaults = {"axis": node.attr("axis"), "epsilon": node.attr("epsilon")}
+    return first_taken(op, [defaults], lambda attrs: op.like(node, node.inputs, **attrs))
 
 
 @rule("LayerNormalization", "RMSNormalization")

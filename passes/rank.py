@@ -152,16 +152,19 @@ def merge_batch_axes(node: Node, op: Builder) -> Outcome:
     return _restored(op, node, [op.MatMul(*(x if x.rank == 2 else merging(x) for x in (a, b)))])
 
 
-@rule("Transpose", fixes="rank")
+@rule("Transpose")
 def transpose_in_steps(node: Node, op: Builder) -> Outcome:
     """Axes that travel together are merged. If too many remain, blocks of them swap places, two at a time."""
     shape, x = node.x.shape, node.x
+    limit = 4 if op.target.refuses(node, "form") else op.target.max_rank or x.rank
+    if x.rank <= limit:
+        return None
     goal = [axis for axis in permutation(node) if shape[axis] != 1]
     order = sorted(goal)
     while order != goal:
         blocks = _blocks(order, goal)
         wanted = sorted(range(len(blocks)), key=lambda index: goal.index(blocks[index][0]))
-        if len(blocks) > (op.target.max_rank or 4):
+        if len(blocks) > limit:
             place = next(place for place, index in enumerate(wanted) if place != index)
             cuts = [0, place, wanted[place], wanted[place] + 1, len(blocks)]
             blocks = [[axis for block in blocks[a:b] for axis in block] for a, b in pairwise(cuts)]

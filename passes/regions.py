@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from graphfix import Builder, Node, Outcome, rule
+from graphfix import Builder, Node, Outcome, Tensor, rule
 
-from .arranging import along, greatest, mix
+from .arranging import as_range, mix
 
 _MOST_BOXES = 256
 _TOO_MANY = f"at most {_MOST_BOXES} boxes are unrolled"
@@ -43,17 +43,39 @@ def roi_pool_by_maxima(node: Node, op: Builder) -> Outcome:
     for image, (left, top, right, bottom) in zip(
         boxes[:, 0].astype(int), np.trunc(corners + np.copysign(0.5, corners)), strict=True
     ):
-        patch, filled = op.slice(x, {0: range(image, image + 1)}), np.ones([1] * 4, bool)
-        for axis, first, last in ((2, top, bottom), (3, left, right)):
-            bins, size = node.y.shape[axis], x.shape[axis]
-            edges = np.arange(bins + 1, dtype=np.float32) * (np.float32(max(last - first + 1, 1)) / np.float32(bins))
-            starts, stops = (
-                np.clip(rounded + first, 0, size).astype(int) for rounded in (np.floor(edges[:-1]), np.ceil(edges[1:]))
-            )
-            taps = np.minimum(starts[:, None] + np.arange(max((stops - starts).max(), 1)), stops[:, None] - 1)
-            patch, filled = greatest(op, patch, axis, taps.clip(0, size - 1)), filled & along(stops > starts, axis, 4)
+        patch = op.slice(x, {0: range(image, image + 1)})
+        rows, columns = (
+            _bins(first, last, node.y.shape[axis], x.shape[axis])
+            for axis, first, last in ((2, top, bottom), (3, left, right))
+        )
+        if _are_even(rows) and _are_even(columns):
+            patch = _pooled(op, patch, {2: rows, 3: columns})
+        else:
+            for axis, bins in ((2, rows), (3, columns)):
+                patch = op.concat([_pooled(op, patch, {axis: [span or range(1)]}) for span in bins], axis)
+        filled = np.outer(*(list(map(bool, bins)) for bins in (rows, columns)))
         patches.append(patch if filled.all() else op.Mul(patch, filled))
     return op.concat(patches, 0)
+
+
+def _bins(first: float, last: float, count: int, size: int) -> list[range]:
+    """The pixels of each bin along one axis. A bin outside the image has none."""
+    edges = np.arange(count + 1, dtype=np.float32) * (np.float32(max(last - first + 1, 1)) / np.float32(count))
+    starts, stops = (np.clip(edge + first, 0, size).astype(int) for edge in (np.floor(edges[:-1]), np.ceil(edges[1:])))
+    return list(map(range, starts, stops))
+
+
+def _are_even(bins: list[range]) -> bool:
+    return all(bins) and len(set(map(len, bins))) == 1 and as_range([span.start for span in bins]) is not None
+
+
+def _pooled(op: Builder, x: Tensor, bins: dict[int, list[range]]) -> Tensor:
+    """The maximum of each bin, where they are evenly spaced along each of these axes."""
+    x = op.slice(x, {axis: range(spans[0].start, spans[-1].stop) for axis, spans in bins.items()})
+    kernel, strides = [1, 1], [1, 1]
+    for axis, (first, *later) in bins.items():
+        kernel[axis - 2], strides[axis - 2] = len(first), later[0].start - first.start if later else 1
+    return x if kernel == strides == [1, 1] else op.MaxPool(x, kernel_shape=kernel, strides=strides)
 
 
 def _bin_weights(start: float, extent: float, bins: int, size: int, ratio: int) -> np.ndarray:

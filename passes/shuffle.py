@@ -8,6 +8,26 @@ import numpy as np
 from graphfix import Builder, Node, Outcome, rule
 
 from .arranging import take
+from .reading import permutation
+
+_LARGEST_BLOCK = 256
+
+
+@rule("Reshape", fixes="form")
+def spell_out_shape(node: Node, op: Builder) -> Outcome:
+    """Without allowzero, which only an empty tensor needs."""
+    return op.Reshape(node.x, list(node.y.shape)) if node.attr("allowzero") and node.y.size else None
+
+
+@rule("Transpose", fixes="form")
+def transpose_blocks_by_gather(node: Node, op: Builder) -> Outcome:
+    """Where the first axis stays, each small block after it is reordered alike."""
+    x, perm = node.x, permutation(node)
+    block = math.prod(x.shape[1:])
+    if perm[0] or block > _LARGEST_BLOCK:
+        return None
+    order = np.arange(block).reshape(1, *x.shape[1:]).transpose(perm).ravel()
+    return op.reshape(op.Gather(op.reshape(x, [1, x.shape[0], block]), order, axis=2), node.y.shape)
 
 
 @rule("Split")

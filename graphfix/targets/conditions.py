@@ -14,7 +14,9 @@ from graphfix.ir.schemas import WORKING_OPSET, schema_of
 from graphfix.ir.tensor import Tensor
 
 _FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, max, min, range, sum, zip, math.prod)}
-_NAMES = {"op", "given", "x", "y", "inputs", "outputs", *_FUNCTIONS}
+# Under names that no parameter can have, as Clip's are called min and max too.
+_CALLED = {f"{name}()": function for name, function in _FUNCTIONS.items()}
+_NAMES = {"op", "given", "x", "y", "inputs", "outputs", *_CALLED}
 _FIELDS = {
     "constant",
     "dtype",
@@ -32,7 +34,7 @@ _FIELDS = {
 }
 _SYNTAX = (
     *(ast.Expression, ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Slice, ast.List, ast.Tuple, ast.Call),
-    *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.GeneratorExp, ast.comprehension),
+    *(ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.GeneratorExp, ast.ListComp, ast.comprehension),
     *(ast.boolop, ast.cmpop, ast.expr_context, ast.Not, ast.USub),
     *(ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
 )
@@ -52,8 +54,9 @@ class Condition:
         bound = {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
         names = _NAMES | bound | {name for op in ops for name in _parameters(op)}
         for part in parts:
-            calls_other = isinstance(part, ast.Call) and getattr(part.func, "id", "") not in _FUNCTIONS
-            if not isinstance(part, _SYNTAX) or calls_other:
+            if isinstance(part, ast.Call) and isinstance(part.func, ast.Name) and part.func.id in _FUNCTIONS:
+                part.func.id += "()"
+            elif not isinstance(part, _SYNTAX) or isinstance(part, ast.Call):
                 raise InputError(f"The condition {self.text!r} may only compare, add and call {', '.join(_FUNCTIONS)}.")
             if isinstance(part, ast.Name) and part.id not in names:
                 raise unknown("name", part.id, names)
@@ -101,7 +104,7 @@ class _Facts(dict[str, Any]):
     """Looks each name up on the node, only when the condition reaches it."""
 
     def __init__(self, node: Node) -> None:
-        super().__init__(_FUNCTIONS, __builtins__={})
+        super().__init__(_CALLED, __builtins__={})
         self._node = node
 
     def __missing__(self, name: str) -> Any:

@@ -133,7 +133,7 @@ class Target:
             for index, x in enumerate(node.operands)
             if x.dtype not in types
             and node.op != "Cast"  # the way out of a type: the fault, if any, is its producer's
-            and not (isinstance(x, Constant) and len(schema.input(index).dtypes) == 1)
+            and not (isinstance(x, Constant) and _no_choice(schema.input(index).dtypes, types))
         ]
         outputs = [
             y
@@ -149,6 +149,11 @@ class Target:
             for op in limit.ops or ("",):
                 table.setdefault(op, []).append(limit)
         return table
+
+
+def _no_choice(allowed: frozenset[np.dtype[Any]], taken: frozenset[np.dtype[Any]]) -> bool:
+    """Such a constant is a parameter that the importer reads, as a Slice's bounds are, and not a tensor."""
+    return len(allowed) == 1 or allowed.isdisjoint(taken)
 
 
 _CHECKS = {

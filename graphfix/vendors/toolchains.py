@@ -80,6 +80,17 @@ TOOLCHAINS = {
             tolerance=1e-2,
             binary_suffix=".nb",
         ),
+        Toolchain(
+            name="rknn-2.5",
+            description="Rockchip's toolkit. Imports, compiles for the RK3588 and simulates, in half precision.",
+            python="3.10",
+            wheel="rknn-toolkit2==2.5.0",
+            needs="torch==2.3.1 numpy==1.26.4 protobuf==4.25.4 onnx==1.18.0 onnxruntime psutil ruamel.yaml scipy "
+            "tqdm opencv-python-headless<4.12 fast-histogram setuptools<80",
+            gigabytes=6,
+            tolerance=5e-2,
+            binary_suffix=".rknn",
+        ),
     )
 }
 

@@ -91,6 +91,27 @@ class NewAcuity:
         return session.run_session(in_layer_order(net, sample))[1]
 
 
+class Rknn:
+    def __init__(self) -> None:
+        self.api = import_module("rknn.api")
+
+    def run(self, path: str, samples: list[dict[str, Any]], last_stage: str) -> None:
+        """Its simulator runs what the compiler built, so no stage can be left out."""
+        stage("import")
+        toolkit = self.api.RKNN(verbose=True)  # only the verbose log says where each operator runs
+        toolkit.config(target_platform="rk3588")
+        if toolkit.load_onnx(model=path):
+            raise RuntimeError("RKNN did not load the model")
+        stage("compile")
+        if toolkit.build(do_quantization=False) or toolkit.export_rknn("net.rknn"):
+            raise RuntimeError("RKNN did not build the model")
+        shutil.move("net.rknn", "binary")
+        stage("simulate")
+        toolkit.init_runtime()
+        values = list(samples[0].values())
+        keep("outputs", toolkit.inference(inputs=values, data_format=["nchw"] * len(values)))
+
+
 def do_job(toolchain: Any, folder: str) -> None:
     os.chdir(folder)
     with Path("log").open("w") as log:
@@ -115,7 +136,7 @@ def do_job(toolchain: Any, folder: str) -> None:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    toolchain = {"acuity-6.6": OldAcuity, "acuity-6.57": NewAcuity}[sys.argv[1]]()
+    toolchain = {"acuity-6.6": OldAcuity, "acuity-6.57": NewAcuity, "rknn-2.5": Rknn}[sys.argv[1]]()
     for line in sys.stdin:
         child = os.fork()
         if not child:
