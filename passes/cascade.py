@@ -52,11 +52,12 @@ def _stages(window: Window, kernel: int, stride: int) -> tuple[Window, Window] |
     steps, spare = divmod(window.kernel - kernel, stride)
     if steps < 0 or spare or (window.count > 1 and window.stride % stride):
         return None
-    # The second window takes what padding it can, in whole steps.
-    before, after = (min(width // stride, steps) for width in (window.before, window.after))
-    first = replace(
-        window, kernel=kernel, stride=stride, before=window.before - before * stride, after=window.after - after * stride
-    )
+    # The second window can share the padding only if the first skips nothing.
+    shared = steps if stride == 1 else 0
+    before, after = (min(max(width - kernel // 2, 0), shared) for width in (window.before, window.after))
+    first = replace(window, kernel=kernel, stride=stride, before=window.before - before, after=window.after - after)
+    if max(first.before, first.after) >= kernel or first.before + first.size + first.after < kernel:
+        return None
     # A window with one place never moves, so any stride will do.
     onward = window.stride // stride if window.count > 1 else min(steps + 1, 2)
     return first, replace(window, kernel=steps + 1, stride=onward, before=before, after=after)

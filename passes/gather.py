@@ -38,7 +38,10 @@ def count_indices_from_front(node: Node, op: Builder) -> Outcome:
         return None
     if not indices.rank:
         return op.reshape(op.like(node, [data, op.reshape(indices, [1])])[0], node.y.shape)
-    return op.like(node, [data, _from_front(op, indices, data.shape[node.axis])]) if bounds(indices)[0] < 0 else None
+    if bounds(indices)[0] >= 0:
+        return None
+    (gathered,) = op.like(node, [data, _from_front(op, indices, data.shape[node.axis])])
+    return None if op.target.refuses(op.emitted[-1], "form") else gathered
 
 
 def _from_front(op: Builder, indices: Tensor, size: int) -> Tensor:

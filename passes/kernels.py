@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 
 from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
@@ -28,15 +28,8 @@ def pad_before_conv(node: Node, op: Builder) -> Outcome:
 @rule("Conv", fixes="form")
 def widen_kernel(node: Node, op: Builder) -> Outcome:
     """Zeros after the kernel's values, up to the next square that the target takes."""
-    along = _image_windows(node)
-
-    def widened(size: int) -> list[Tensor]:
-        kernel = pad(op, node.inputs[1], {axis: (0, size - w.kernel) for axis, w in enumerate(along, 2)})
-        placed = [replace(w, kernel=size, after=w.after + (size - w.kernel) * w.dilation) for w in along]
-        return op.like(node, [node.x, kernel, node.input(2)], **placement(node, placed))
-
-    longest = max(w.kernel for w in along)
-    return first_taken(op, range(longest, min(longest + 2, _LARGEST_KERNEL) + 1), widened)
+    longest = max(w.kernel for w in _image_windows(node))
+    return first_taken(op, range(longest, min(longest + 2, _LARGEST_KERNEL) + 1), partial(_widened, op, node))
 
 
 @rule("Conv", fixes="form")
@@ -73,7 +66,10 @@ def conv_in_tiles(node: Node, op: Builder) -> Outcome:
 
     for size in range(min(max(w.kernel for w in along) - 1, _LARGEST_KERNEL), 0, -1):
         tiles = list(product(*([range(w.kernel)[i : i + size] for i in range(0, w.kernel, size)] for w in along)))
-        if len(tiles) <= _MOST_TILES and first_taken(op, [operands(tiles[0])], convolved):
+        trial = convolved(operands(tiles[0])).producer
+        if trial is None or len(tiles) > _MOST_TILES:
+            break
+        if not op.target.refuses(trial) or first_taken(op, [size], partial(_widened, op, trial)) is not None:
             return reduce(op.Add, [convolved(operands(tile)) for tile in tiles])
     return None
 
@@ -82,6 +78,13 @@ def _image_windows(node: Node) -> list[Window]:
     if node.x.rank != 4 or not node.inputs[1].constant:
         raise Declined("")
     return windows(node)
+
+
+def _widened(op: Builder, node: Node, size: int) -> Tensor:
+    along = windows(node)
+    kernel = pad(op, node.inputs[1], {axis: (0, size - w.kernel) for axis, w in enumerate(along, 2)})
+    placed = [replace(w, kernel=size, after=w.after + (size - w.kernel) * w.dilation) for w in along]
+    return op.like(node, [node.x, kernel, node.input(2)], **placement(node, placed))[0]
 
 
 def _padded(op: Builder, x: Tensor, along: list[Window]) -> Tensor:

@@ -53,7 +53,7 @@ def roi_pool_by_maxima(node: Node, op: Builder) -> Outcome:
         else:
             for axis, bins in ((2, rows), (3, columns)):
                 patch = op.concat([_pooled(op, patch, {axis: [span or range(1)]}) for span in bins], axis)
-        filled = np.outer(*(list(map(bool, bins)) for bins in (rows, columns)))
+        filled = np.outer(list(map(bool, rows)), list(map(bool, columns)))
         patches.append(patch if filled.all() else op.Mul(patch, filled))
     return op.concat(patches, 0)
 

@@ -1,13 +1,16 @@
 """Takes a Slice one axis at a time, each on an axis that the target cuts, and without steps if it has none."""
 
 import math
+from collections.abc import Callable
 from itertools import product
 
-from graphfix import Builder, Node, Outcome, Tensor, rule
+from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
 from .arranging import with_size
 from .layouts import Layout, first_taken, layouts
 from .reading import slice_ranges
+
+Spelling = Callable[[Builder, Tensor, int, range], Tensor]
 
 
 @rule("Slice", fixes="form")
@@ -24,25 +27,34 @@ def _cut(op: Builder, x: Tensor, axis: int, positions: range) -> Tensor | None:
     if positions == range(x.shape[axis]):
         return x
 
-    def cut(option: tuple[Layout, bool]) -> Tensor:
-        layout, in_full = option
-        image = layout.enter(op, x)
-        if in_full:  # every axis named, and no steps
-            starts = with_size([0] * 4, layout.axis, positions[0])
-            piece = op.Slice(image, starts, with_size(image.shape, layout.axis, positions[-1] + 1), range(4))
-        else:
-            piece = op.slice(image, {layout.axis: positions})
+    def cut(option: tuple[Spelling, Layout]) -> Tensor:
+        spelling, layout = option
+        piece = spelling(op, layout.enter(op, x), layout.axis, positions)
         return layout.leave(op, piece, with_size(x.shape, axis, len(positions)))
 
-    spellings = (False, True) if positions.step == 1 or len(positions) == 1 else (False,)
-    return first_taken(op, product(layouts(x.shape, axis), spellings), cut)
+    spellings = [_plain, _in_full] if positions.step == 1 or len(positions) == 1 else [_plain]
+    return first_taken(op, product(spellings + [_listed] * (positions.step < 0), layouts(x.shape, axis)), cut)
+
+
+def _plain(op: Builder, image: Tensor, axis: int, positions: range) -> Tensor:
+    return op.slice(image, {axis: positions})
+
+
+def _in_full(op: Builder, image: Tensor, axis: int, positions: range) -> Tensor:
+    """Every axis named, and no steps."""
+    starts, ends = with_size([0] * 4, axis, positions[0]), with_size(image.shape, axis, positions[-1] + 1)
+    return op.Slice(image, starts, ends, range(4))
+
+
+def _listed(op: Builder, image: Tensor, axis: int, positions: range) -> Tensor:
+    return op.Gather(image, positions, axis=axis)
 
 
 def _without_step(op: Builder, x: Tensor, axis: int, positions: range) -> Tensor:
     """The axis folded into rows of one step each, and then one column of those."""
     step, size = positions.step, x.shape[axis]
     if step <= 1 or len(positions) == 1:
-        return op.Gather(x, positions, axis=axis) if step < 0 else op.slice(x, {axis: positions})
+        raise Declined("the target cuts no layout of it")
     if len(positions) * step > size:  # the last row would be incomplete
         return op.concat([op.slice(x, {axis: positions[:-1]}), op.slice(x, {axis: positions[-1:]})], axis)
     start = min(positions.start, size - len(positions) * step)

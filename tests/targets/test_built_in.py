@@ -1,0 +1,85 @@
+"""The model that each target's users brought, and the limits that it runs into."""
+
+import onnx
+import pytest
+from support import FIXTURES, assert_same, cli, operators
+
+import graphfix
+from graphfix.testing import model, weights
+from graphfix.vendors.fallbacks import cpu_operators
+
+WIDE_TYPES = {onnx.TensorProto.INT64, onnx.TensorProto.UINT64, onnx.TensorProto.DOUBLE}
+
+
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        ("tda4vm", "superpoint_op16"),
+        ("tda4vm", "superpoint_dynamo"),
+        ("tpu", "colouriser_dynamo"),
+        ("gaudi", "yolox_op11"),
+        ("gaudi", "yolox_dynamo"),
+        ("rk3588", "jde_dynamo"),
+        ("rk3588", "superpoint_op16"),
+        ("rk3588", "yolox_dynamo"),
+    ],
+)
+def test_the_whole_model_is_ready(target, name, tmp_path):
+    path, out = FIXTURES / f"{name}.onnx", tmp_path / "out.onnx"
+    assert not graphfix.check(path, target).ready
+    assert cli("run", path, "--target", target, "-o", out).returncode == 0
+    assert graphfix.check(out, target).ready
+    assert_same(onnx.load(path), onnx.load(out))
+
+
+@pytest.mark.parametrize("name", ["fasterrcnn_op17", "retinanet_op17"])
+@pytest.mark.parametrize("target", ["jetson", "jetson-dla"])
+def test_a_detector_keeps_its_convolutions_on_the_accelerator(target, name, tmp_path):
+    path, out = FIXTURES / f"{name}.onnx", tmp_path / "out.onnx"
+    ran = cli("run", path, "--target", target, "--split", "-o", out)
+    assert ran.returncode == 0
+    assert "documents alone" in " ".join(ran.stdout.split())
+    assert graphfix.check(out, target).ready
+    assert operators(onnx.load(out))["Conv"] == operators(onnx.load(path))["Conv"]
+
+
+@pytest.mark.parametrize("target", ["tpu", "gaudi"])
+def test_no_64_bit_tensor_is_computed(target):
+    original = model("a = Clip(x, lo, hi); b = Mul(a, k); y = Cast<to=11>(b)", x=("int64", 1, 4), lo=0, hi=9, k=3)
+    result = graphfix.run(original, target)
+    graph = onnx.shape_inference.infer_shapes(result.model).graph
+    assert result.ready
+    assert (
+        not {entry.type.tensor_type.elem_type for entry in (*graph.input, *graph.value_info, *graph.output)}
+        & WIDE_TYPES
+    )
+
+
+def test_rknn_keeps_its_own_layer_norm():
+    original = model("y = LayerNormalization(x, s, b)", x=(1, 4, 6), s=weights(6), b=-weights(6))
+    (node,) = graphfix.run(original, "rk3588").model.graph.node
+    assert node.op_type == "LayerNormalization"
+    assert {"axis", "epsilon"} <= {attribute.name for attribute in node.attribute}
+
+
+@pytest.mark.parametrize(
+    ("target", "taken", "refused", "tensors"),
+    [
+        ("tda4vm", "Conv<strides=[2,2]>(x, w)", "Conv<strides=[2,1]>(x, w)", {"w": weights(2, 4, 3, 3)}),
+        ("tda4vm", "MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)", "MaxPool<kernel_shape=[2,2]>(x)", {}),
+        ("tda4vm", "Softmax<axis=2>(x)", "Softmax<axis=1>(x)", {}),
+        ("tda4vm", 'Clip(x, "", a)', "Clip(x, a)", {"a": 0.5}),
+        ("jetson", 'Einsum<equation="abcd->abdc">(x)', 'Einsum<equation="abcc->abc">(x)', {}),
+        ("jetson-dla", "MaxPool<kernel_shape=[8,8]>(x)", "MaxPool<kernel_shape=[9,9]>(x)", {}),
+        ("jetson-dla", "Concat<axis=1>(x, x)", "Concat<axis=2>(x, x)", {}),
+    ],
+)
+def test_a_limit_tells_forms_of_one_operator_apart(target, taken, refused, tensors):
+    assert graphfix.check(model(f"y = {taken}", opset=17, x=(1, 4, 9, 9), **tensors), target).ready
+    assert not graphfix.check(model(f"y = {refused}", opset=17, x=(1, 4, 9, 9), **tensors), target).ready
+
+
+def test_operators_on_the_cpu_are_counted_from_the_log():
+    rows = ["InputOperator FLOAT16 CPU", "Conv FLOAT16 NPU", "Exp FLOAT16 CPU", "Gather INT64 CPU", "Exp FLOAT16 CPU"]
+    log = "\n".join(f"D RKNN: [10:00:00.000] {number}    {row}    (1,3,4,4)" for number, row in enumerate(rows))
+    assert cpu_operators(log) == {"Exp": 2, "Gather": 1}
