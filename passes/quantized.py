@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphfix import Builder, Node, Outcome, Tensor, rule
+from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
 from .arranging import on_axis, take
 
@@ -49,6 +49,8 @@ def _product(node: Node, op: Builder, x: Tensor, x_zero: Tensor | None, w: Tenso
 
 
 def _levels(op: Builder, scaled: Tensor, zero: Tensor, dtype: np.dtype) -> Tensor:
+    if op.target.quantizes and not scaled.constant:
+        raise Declined("this toolchain quantizes by itself, and would round the roundings. Start from the float model")
     return op.cast(op.Clip(op.Add(op.Round(scaled), zero), np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
 
 

@@ -59,6 +59,8 @@ def export_graph(graph: Graph, opset: int, ir_version: int, part: Part | None = 
 def _node(node: Node, ir_version: int) -> onnx.NodeProto:
     entry = node.proto([x.name for x in node.operands], [y.name for y in node.outputs])
     entry.name = node.name
+    while entry.input and not entry.input[-1]:  # means the same, and some importers stumble over it
+        del entry.input[-1]
     if node.captured:
         _rename_inside(entry, {inner: x.name for inner, x in node.scope.items()})
     if node.source and node.source.doc_string:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 
+from graphfix.families import STEP_OPS
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Constant, Tensor
@@ -28,6 +29,8 @@ def partition(graph: Graph, target: Target, mixing: Collection[Node], cut_at: Co
         npu = set(graph.nodes) - pre - post
         tail = npu - _closure([node for node in npu if _products(node)], _producers)
         post |= _closure(tail.intersection(mixing), _consumers)
+        if post:  # ranking and thresholds are cheap there, and on the NPU's coarser numbers they would fall otherwise
+            post |= _closure([node for node in tail if node.op in STEP_OPS - {"ArgMax"}], _consumers)
         post |= _better_on_host(graph, npu - post, post, target, _consumers)
         pre |= _better_on_host(graph, npu - post, pre, target, _producers)
     roles: dict[str, list[Node]] = {"pre": [], "npu": [], "post": []}

@@ -12,6 +12,7 @@ from graphfix.ir.runtime import run_model
 from graphfix.result import Result
 from graphfix.targets.profile import Target
 from graphfix.vendors.estimates import costliest_operations, cycles_by_engine
+from graphfix.vendors.fallbacks import cpu_operators
 from graphfix.vendors.judge import judge, with_culprit
 from graphfix.vendors.session import Session
 from graphfix.vendors.toolchains import Toolchain, installed_toolchain, toolchain_named
@@ -61,6 +62,7 @@ def try_toolchains(
         if cycles := cycles_by_engine(job.log):
             graph = import_graph(result.parts["npu"], input_shapes(result.parts["npu"], {}, ()))
             verdict = replace(verdict, cycles=cycles, costliest=costliest_operations(job.log, graph, origins))
+        verdict = replace(verdict, on_cpu=cpu_operators(job.log))
         result.logs[toolchain.name] = job.log
         if result.written:
             log = result.written[0].with_suffix(f".{toolchain.name}.log")

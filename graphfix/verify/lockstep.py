@@ -147,7 +147,12 @@ def _total(values: Activations, tensor: Tensor) -> float:
 
 
 def _is_step(node: Node) -> bool:
-    return node.op in STEP_OPS or (node.op == "Cast" and (node.y.dtype.kind != "f" or node.y.dtype.itemsize < 4))
+    """Sigmoid counts, as onnxruntime computes its tail in steps of 6e-8, which are all that a dead output holds."""
+    return (
+        node.op in STEP_OPS
+        or node.op == "Sigmoid"
+        or (node.op == "Cast" and (node.y.dtype.kind != "f" or node.y.dtype.itemsize < 4))
+    )
 
 
 def _difference(tensor: Tensor) -> Difference:

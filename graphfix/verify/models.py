@@ -49,7 +49,7 @@ def compare_with(reference: Reference, chain: Sequence[Model], every_rewrite_che
 
 
 _NEAR_TIES = (
-    "A near-tie fell the other way in a step that rounds, ranks or selects. "
+    "A near-tie fell the other way in a step that rounds, saturates, ranks or selects. "
     "The tensors before such steps agree, and given the same ones, so do the outputs."
 )
 _DEAD = (

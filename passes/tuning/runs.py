@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphfix import Node, Tensor
+from graphfix.families import STEP_OPS
 
 from ..reading import aligned
 
@@ -47,6 +48,8 @@ def affine_step(node: Node) -> Affine | None:
     """One node, if it scales or shifts a float tensor by finite constants that vary along at most one axis."""
     if node.op not in AFFINE_OPS or not node.readable or not node.static or node.y.dtype != np.float32:
         return None
+    if any(reader.op in STEP_OPS for reader in node.y.consumers):
+        return None  # there another rounding could change the result outright
     computed = [x for x in node.inputs if not x.constant]
     if (
         len(computed) != 1

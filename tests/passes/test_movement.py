@@ -148,3 +148,7 @@ def test_gather_nd(batch_dims, indices):
 def test_col2im():
     text = "y = Col2Im<strides=[2,1], pads=[1,0,1,0], dilations=[1,2]>(x, image, block)"
     fixed(shuffle.col2im_by_conv_transpose, text, x=(1, 12, 9), image=[6, 5], block=[3, 2])
+
+
+def test_an_optional_input_that_is_left_out_at_the_end_is_not_listed():
+    assert len(fixed([], 'y = Pad(x, p, "")', x=(1, 3), p=[0, 1, 0, 1]).graph.node[0].input) == 2

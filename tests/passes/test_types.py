@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from graphfix.passes import dtypes, quantized
-from support import assert_same, fixed, operators, outputs_of
+from support import assert_same, fixed, operators, outputs_of, profile
 
 import graphfix
 from graphfix.testing import model, weights
@@ -61,8 +61,17 @@ def test_other_floats_become_float32(dtype):
     assert {port.after for port in result.ports} == {"float32"}
 
 
-def test_a_qdq_model_keeps_its_rounding():
-    text = """q = QuantizeLinear(x, s, z); a = DequantizeLinear(q, s, z); w = DequantizeLinear<axis=0>(k, ks)
-        y = Conv(a, w)"""
-    constants = {"s": 0.1, "z": np.uint8(3), "k": (weights(2, 3, 1, 1) * 99).astype("int8"), "ks": [0.01, 0.02]}
-    fixed([quantized.quantize_by_rounding, quantized.dequantize_by_scaling], text, x=(1, 3, 4, 4), **constants)
+QDQ = """q = QuantizeLinear(x, s, z); a = DequantizeLinear(q, s, z); w = DequantizeLinear<axis=0>(k, ks)
+    y = Conv(a, w)"""
+QUANTIZED = {"s": 0.1, "z": np.uint8(3), "k": (weights(2, 3, 1, 1) * 99).astype("int8"), "ks": [0.01, 0.02]}
+
+
+def test_a_qdq_model_keeps_its_rounding_on_a_target_that_computes_in_floats(tmp_path):
+    target = profile(tmp_path, 'extends = "vim3"\nquantizes = false')
+    fixed([quantized.quantize_by_rounding, quantized.dequantize_by_scaling], QDQ, target, x=(1, 3, 4, 4), **QUANTIZED)
+
+
+def test_a_qdq_model_is_named_as_a_blocker_where_the_toolchain_quantizes():
+    result = graphfix.run(model(QDQ, opset=21, x=(1, 3, 4, 4), **QUANTIZED), "vim3")
+    assert result.verified and [blocker.op for blocker in result.blockers] == ["QuantizeLinear"]
+    assert "float model" in result.blockers[0].advice

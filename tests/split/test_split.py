@@ -27,7 +27,11 @@ def split(original, folder, **options):
 def test_a_whole_detector(name, tmp_path):
     original = onnx.load(FIXTURES / f"{name}.onnx")
     result = split(original, tmp_path)
-    assert "Conv" not in operators(result.post) and len(result.model.graph.output) <= 3
+    assert (
+        "Conv" not in operators(result.post)
+        and "TopK" not in operators(result.model)
+        and len(result.model.graph.output) <= 3
+    )
 
 
 def test_the_largest_stretch_goes_to_the_npu(tmp_path):

@@ -32,7 +32,7 @@ def test_every_probe_form_is_rewritten_faithfully(share):
     for form in all_forms()[share::4]:
         result = graphfix.run(form.model(), "vim3")
         assert result.verified and not result.undone, form.label
-        assert result.ready or result.blockers[0].op == "input", form.label
+        assert result.ready or result.blockers[0].op in ("input", "QuantizeLinear"), form.label
 
 
 @needs_acuity

@@ -62,3 +62,8 @@ def test_nan_and_inf_must_match_in_place():
     assert error_between(expected, expected.copy()) == 0
     assert error_between(expected, np.array([1, 0, np.inf], "f")) == np.inf
     assert error_between(expected, np.array([1, np.nan, -np.inf], "f")) == np.inf
+
+
+def test_the_noise_in_a_saturated_sigmoid_is_no_difference():
+    first, second = (model("s = Sub(x, o); y = Sigmoid(s)", x=(1, 4096), o=o) for o in (16.0, 16.0001))
+    assert graphfix.compare(first, second).equivalent
