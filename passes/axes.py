@@ -1,10 +1,12 @@
-"""Moves Softmax, Reduce, ArgMax, TopK and Gather to an axis on which the target runs them."""
+"""Moves Softmax, Reduce, ArgMax, TopK and Gather to an axis that the target takes, or reduces by other means."""
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from .arranging import with_size
 from .layouts import Layout, first_taken, layouts
 from .reading import reduced_axes
+
+_PAIRWISE = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSum": "Add"}
 
 
 @rule("ArgMax", "ArgMin", "Gather", "LogSoftmax", "Softmax", "TopK", fixes="form")
@@ -51,3 +53,17 @@ def reduce_by_pooling(node: Node, op: Builder) -> Outcome:
     planes = op.reshape(op.transpose(x, kept + axes), [1, node.y.size // rows, rows * window[0], window[1]])
     pooled = op.emit("MaxPool" if node.op == "ReduceMax" else "AveragePool", [planes], {"kernel_shape": window})[0]
     return op.reshape(op.Mul(pooled, x.size // node.y.size) if node.op == "ReduceSum" else pooled, node.y.shape)
+
+
+@rule(*_PAIRWISE)
+def reduce_in_pairs(node: Node, op: Builder) -> Outcome:
+    """Each step combines one half of an axis with the other, and keeps an odd one over."""
+    if not node.x.size or op.target.refuses(node, "type") or op.target.refuses(node, "opset"):
+        return None
+    x, combine = node.x, getattr(op, _PAIRWISE[node.op])
+    for axis in reduced_axes(node):
+        while half := x.shape[axis] // 2:
+            spans = range(half), range(half, 2 * half), range(2 * half, x.shape[axis])
+            first, second, odd = (op.slice(x, {axis: span}) for span in spans)
+            x = op.concat([combine(first, second), odd], axis)
+    return op.reshape(x, node.y.shape)

@@ -18,7 +18,7 @@ def first_taken(op: Builder, options: Iterable[Option], build: Callable[[Option]
     for option in options:
         start = len(op.emitted)
         built = build(option)
-        if not any(map(op.target.refuses, op.emitted[start:])):
+        if not any(op.target.refuses(node) for node in op.emitted[start:] if not node.foldable):
             return built
     return None
 

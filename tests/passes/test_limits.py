@@ -142,5 +142,17 @@ def test_arithmetic_without_one_operator(rule, text, tmp_path):
     assert name not in operators(fixed(rule, f"y = {text}", target, x=(2, 5), z=(2, 5), k=0.3))
 
 
+def test_a_constant_divisor_needs_no_reciprocal():
+    result = fixed(alternatives.divide_by_product, "y = Div(x, k)", "jetson-dla", x=(1, 3), k=[0.3, 2.0, -7.0])
+    assert operators(result) == {"Mul": 1}
+
+
 def test_flags_are_counted_in_floats():
     fixed(alternatives.count_in_floats, "a = Cast<to=6>(x); y = CumSum(a, k)", "jetson", x=("bool", 2, 5), k=1)
+
+
+@given(shapes(largest=7), st.sampled_from(["Max", "Min", "Prod", "Sum"]), st.booleans())
+def test_reductions_in_pairs(shape, name, everything):
+    target = "tpu" if name == "Prod" else "jetson"
+    text, reduced = f"y = Reduce{name}(x, a)", list(range(len(shape) if everything else 1))
+    fixed(axes.reduce_in_pairs, text, target, x=shape if name == "Prod" else ("int32", *shape), a=reduced)

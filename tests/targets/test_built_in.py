@@ -16,6 +16,7 @@ WIDE_TYPES = {onnx.TensorProto.INT64, onnx.TensorProto.UINT64, onnx.TensorProto.
     [
         ("tda4vm", "superpoint_op16"),
         ("tda4vm", "superpoint_dynamo"),
+        ("jetson", "fasterrcnn_op17"),
         ("tpu", "colouriser_dynamo"),
         ("gaudi", "yolox_op11"),
         ("gaudi", "yolox_dynamo"),
@@ -32,14 +33,17 @@ def test_the_whole_model_is_ready(target, name, tmp_path):
     assert_same(onnx.load(path), onnx.load(out))
 
 
-@pytest.mark.parametrize("name", ["fasterrcnn_op17", "retinanet_op17"])
-@pytest.mark.parametrize("target", ["jetson", "jetson-dla"])
-def test_a_detector_keeps_its_convolutions_on_the_accelerator(target, name, tmp_path):
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [("jetson", "retinanet_op17"), ("jetson-dla", "fasterrcnn_op17"), ("jetson-dla", "retinanet_op17")],
+)
+def test_a_detector_leaves_only_its_tail_to_the_host(target, name, tmp_path):
     path, out = FIXTURES / f"{name}.onnx", tmp_path / "out.onnx"
     ran = cli("run", path, "--target", target, "--split", "-o", out)
     assert ran.returncode == 0
     assert "documents alone" in " ".join(ran.stdout.split())
     assert graphfix.check(out, target).ready
+    assert not out.with_suffix(".pre.onnx").exists()
     assert operators(onnx.load(out))["Conv"] == operators(onnx.load(path))["Conv"]
 
 
