@@ -83,7 +83,8 @@ def even_out_dilations(node: Node, op: Builder) -> Outcome:
     """Equal dilations, or else none, with zeros between the kernel's values to make up for it."""
     along_axes, kernel = windows(node), node.inputs[1]
     dilations = {w.dilation for w in along_axes}
-    if dilations == {1}:
+    plain = node.op == "Conv" and len(dilations) == 1 and all(w.stride == 1 for w in along_axes)
+    if plain or dilations == {1}:
         return None
     common = math.gcd(*(w.dilation for w in along_axes if w.kernel > 1)) if len(dilations) > 1 else 1
     common = max(common, 1)

@@ -62,7 +62,9 @@ def conv_in_tiles(node: Node, op: Builder) -> Outcome:
         return cut if bias is None else [*cut, bias]
 
     def convolved(inputs: list[Tensor]) -> Tensor:
-        return op.like(node, inputs, kernel_shape=inputs[1].shape[2:], pads=None, auto_pad=None)[0]
+        shape = inputs[1].shape[2:]
+        dilations = node.attr("dilations") if max(shape) > 1 else None
+        return op.like(node, inputs, kernel_shape=shape, dilations=dilations, pads=None, auto_pad=None)[0]
 
     for size in range(min(max(w.kernel for w in along) - 1, _LARGEST_KERNEL), 0, -1):
         tiles = list(product(*([range(w.kernel)[i : i + size] for i in range(0, w.kernel, size)] for w in along)))

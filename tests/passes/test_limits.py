@@ -32,6 +32,15 @@ def test_large_depthwise_kernels(rows, columns, pad):
     fixed(kernels.conv_in_tiles, text, "tda4vm", x=(1, 2, 16, 17), w=weights(2, 1, rows, columns), b=weights(2))
 
 
+@pytest.mark.parametrize(
+    ("dilation", "rule", "count"), [(12, kernels.pad_before_conv, 1), (36, kernels.conv_in_tiles, 9)]
+)
+def test_wide_dilations_do_not_inflate_the_kernel(dilation, rule, count):
+    text = f"y = Conv<dilations={[dilation] * 2}, pads={[dilation] * 4}>(x, w, b)"
+    result = fixed(rule, text, "jetson-dla", x=(1, 2, 40, 40), w=weights(3, 2, 3, 3), b=weights(3))
+    assert operators(result)["Conv"] == count
+
+
 def test_padding_wider_than_the_kernel():
     fixed(
         kernels.pad_before_conv, "y = Conv<pads=[2,0,3,1]>(x, w)", "jetson-dla", x=(1, 2, 4, 5), w=weights(3, 2, 2, 2)
