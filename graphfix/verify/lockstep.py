@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from graphfix.errors import Unrunnable
-from graphfix.families import STEP_OPS
+from graphfix.families import MOVEMENT_OPS, STEP_OPS
 from graphfix.files.inputs import Sample
 from graphfix.files.model import Model
 from graphfix.ir.evaluate import cone
@@ -147,12 +147,9 @@ def _total(values: Activations, tensor: Tensor) -> float:
 
 
 def _is_step(node: Node) -> bool:
-    """Sigmoid counts, as onnxruntime computes its tail in steps of 6e-8, which are all that a dead output holds."""
-    return (
-        node.op in STEP_OPS
-        or node.op == "Sigmoid"
-        or (node.op == "Cast" and (node.y.dtype.kind != "f" or node.y.dtype.itemsize < 4))
-    )
+    if node.op == "Sigmoid":  # onnxruntime computes its tail in steps of 6e-8, which are all that a dead output holds
+        return all(reader.op in MOVEMENT_OPS for reader in node.y.consumers)
+    return node.op in STEP_OPS or (node.op == "Cast" and (node.y.dtype.kind != "f" or node.y.dtype.itemsize < 4))
 
 
 def _difference(tensor: Tensor) -> Difference:
