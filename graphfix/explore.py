@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from rich.filesize import decimal
 
 from graphfix.errors import InputError, unknown
 from graphfix.files.inputs import Shapes, declared_shape
@@ -33,7 +34,7 @@ class Summary(Findings):
     @property
     def verdict(self) -> str:
         nodes, source = counted(sum(self.operators.values()), "node"), f", from {self.producer}" * bool(self.producer)
-        return f"{nodes} at opset {self.opset}, with {self.weight_bytes / 1e6:.3g} MB of weights{source}."
+        return f"{nodes} at opset {self.opset}, with {decimal(self.weight_bytes)} of weights{source}."
 
     def facts(self) -> dict[str, Any]:
         return {"kind": "summary", **asdict(self)}

@@ -15,6 +15,7 @@ from graphfix.reports.records import Blocker
 from graphfix.result import Result
 from graphfix.rewrite.blockers import blockers_in, file_blockers, port_blockers
 from graphfix.rewrite.opset import UPGRADE
+from graphfix.rewrite.pipeline import list_passes
 from graphfix.rewrite.rewriter import Rewriter
 from graphfix.rewrite.rule import Pass
 from graphfix.split.partition import partition
@@ -59,6 +60,10 @@ def rewrite(
     npu = Part(graph.nodes, graph.inputs, graph.outputs) if whole else Part.of(roles["npu"])
     journal, on_npu = rewriter.journal, set(npu.nodes)
     blockers = _blockers(npu, rewriter)
+    if blockers and not set(steps) >= set(list_passes(target)):
+        blockers = [
+            replace(blocker, advice=f"A pass that was left out may fix it. {blocker.advice}") for blocker in blockers
+        ]
     parts = export_parts(rewriter, roles)
     return Result(
         target=target,
@@ -85,7 +90,8 @@ def survey(original: Model, graph: Graph, given: Sequence[Sample], target: Targe
 
     found = refused()
     rewriter.mend(steps)
-    rewriter.sweep(UPGRADE)  # limits are written for the working opset, so some show only there
+    # Limits are written for the working opset, so some show only there.
+    rewriter.settle([step for step in steps if step.any_opset])
     found = refused() | found
     rewriter.settle(steps)
     lasting, mixing = refused(), []

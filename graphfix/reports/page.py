@@ -14,7 +14,7 @@ from graphfix.result import Result
 
 _MOST_NAMES = 200
 _MOST_DRAWINGS = 6
-_MOST_NOTES = 8
+_MOST_NOTES = 4
 
 
 def fragment(findings: Findings) -> Markup:
@@ -120,15 +120,10 @@ def _blockers(blockers: Sequence[Blocker]) -> Content:
     groups = [
         tag(
             "details",
-            tag(
-                "summary",
-                tag("b", f"{len(group)} × "),
-                f"{group[0].reason}. ",
-                tag("span", group[0].advice, class_="quiet"),
-            ),
-            _names([f"{blocker.op} {blocker.node}" for blocker in group]),
+            tag("summary", tag("b", cause.heading), f": {cause.reason}. ", tag("span", cause.advice, class_="quiet")),
+            _names([f"{blocker.op} {blocker.node}" for blocker in cause.blockers]),
         )
-        for group in by_cause(blockers)
+        for cause in by_cause(blockers)
     ]
     return [tag("h3", "Blockers"), groups] if groups else None
 

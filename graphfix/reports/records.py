@@ -1,5 +1,6 @@
 """The plain records of which reports are made."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -165,9 +166,35 @@ class Probe:
         return not self.allowed and self.as_is is not None and self.as_is.verdict == "ok"
 
 
-def by_cause(blockers: Iterable[Blocker]) -> list[list[Blocker]]:
-    """Blockers that differ only in their node, together, with the commonest first."""
-    groups: dict[object, list[Blocker]] = {}
+@dataclass(frozen=True)
+class Cause:
+    """The blockers that share one reason, and that passes either all fix or all leave."""
+
+    blockers: list[Blocker]
+
+    @property
+    def fixable(self) -> bool:
+        return self.blockers[0].fixed_by is not None
+
+    @property
+    def heading(self) -> str:
+        ops = [op for op, _ in Counter(blocker.op for blocker in self.blockers).most_common()]
+        return f"{len(self.blockers)} × {', '.join(ops[:4])}{' and others' * (len(ops) > 4)}"
+
+    @property
+    def reason(self) -> str:
+        return self.blockers[0].reason
+
+    @property
+    def advice(self) -> str:
+        if self.fixable:
+            return f"Fixed by: {', '.join(dict.fromkeys(str(blocker.fixed_by) for blocker in self.blockers))}."
+        return self.blockers[0].advice
+
+
+def by_cause(blockers: Iterable[Blocker]) -> list[Cause]:
+    """Those that no pass fixes first, and then the commonest."""
+    groups: dict[object, Cause] = {}
     for blocker in blockers:
-        groups.setdefault((blocker.reason, blocker.advice), []).append(blocker)
-    return sorted(groups.values(), key=lambda group: (group[0].fixed_by is not None, -len(group)))
+        groups.setdefault((blocker.reason, blocker.fixed_by is None), Cause([])).blockers.append(blocker)
+    return sorted(groups.values(), key=lambda cause: (cause.fixable, -len(cause.blockers)))

@@ -95,15 +95,14 @@ def show_probes(console: Console, probes: Sequence[Probe]) -> None:
 
 
 def _show_blockers(console: Console, blockers: Sequence[Blocker]) -> None:
-    for group in by_cause(blockers):
-        first = group[0]
-        named = group[: 3 if first.fixed_by else _NAMED_NODES]
-        say(console, f"{len(group)} × {first.reason}", "bold" if first.fixed_by else "bold red")
+    for cause in by_cause(blockers):
+        named = cause.blockers[: 3 if cause.fixable else _NAMED_NODES]
+        say(console, f"{cause.heading}: {cause.reason}", "bold" if cause.fixable else "bold red")
         for blocker in named:
             say(console, f"    {blocker.op} {blocker.node}".rstrip())
-        if len(group) > len(named):
-            say(console, f"    and {len(group) - len(named)} more, which --report lists")
-        say(console, f"  {first.advice}")
+        if len(cause.blockers) > len(named):
+            say(console, f"    and {len(cause.blockers) - len(named)} more, which --report lists")
+        say(console, f"  {cause.advice}")
         console.print()
 
 

@@ -44,10 +44,10 @@ class Rewriter:
 
     def settle(self, passes: Sequence[Pass]) -> None:
         """Runs each pass once all earlier ones are out of work, until none finds any."""
-        self.journal.removed(passes[0].name if passes else UPGRADE.name, self.graph.remove_unused(self.graph.nodes))
+        self.journal.removed("dead nodes", self.graph.remove_unused(self.graph.nodes))
         self.graph.sort()
         # Passes that read any opset go first, as the nodes that they remove need no upgrade.
-        early = [step for step in passes if all(rule.any_opset for rule in step.rules)]
+        early = [step for step in passes if step.any_opset]
         passes = [*early, UPGRADE, *(step for step in passes if step not in early)]
         # After its first sweep, a pass looks only near the edits since. A whole round confirms the end.
         restarts = 0

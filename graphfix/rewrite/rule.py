@@ -1,8 +1,7 @@
 """Rules, and the passes that group them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -69,6 +68,7 @@ class Pass:
     """Whether it runs only where the target's profile lists it under `optimize`."""
     port_type: Callable[[Tensor, Target], np.dtype[Any] | None] | None = None
     """Chooses another element type for one of the graph's inputs or outputs."""
+    _by_op: dict[str, list[Rule]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, *modules: ModuleType, name: str = "", **options: Any) -> "Pass":
@@ -77,9 +77,14 @@ class Pass:
         name = name or modules[0].__name__.rpartition(".")[2]
         return cls(name, list(dict.fromkeys(rules)), first_line(modules[0].__doc__), **options)
 
-    @cache  # noqa: B019
-    def rules_for(self, op: str) -> Iterable[Rule]:
-        return [rule for rule in self.rules if not rule.ops or op in rule.ops]
+    @property
+    def any_opset(self) -> bool:
+        return all(rule.any_opset for rule in self.rules)
+
+    def rules_for(self, op: str) -> Sequence[Rule]:
+        if op not in self._by_op:
+            self._by_op[op] = [rule for rule in self.rules if not rule.ops or op in rule.ops]
+        return self._by_op[op]
 
 
 def first_line(text: str | None) -> str:

@@ -2,7 +2,7 @@
 
 from graphfix import Pass
 
-from . import affine, algebra, engines, fused, layout, pointwise, repeats, subpixel
+from . import affine, algebra, engines, fused, hoist, layout, pointwise, subpixel
 
-BEFORE_LOWERING = [Pass.of(module, optional=True) for module in (repeats, affine, algebra, subpixel, pointwise, layout)]
+BEFORE_LOWERING = [Pass.of(module, optional=True) for module in (hoist, affine, algebra, subpixel, pointwise, layout)]
 AFTER_LOWERING = [Pass.of(module, optional=True) for module in (engines, fused)]

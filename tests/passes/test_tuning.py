@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from graphfix.passes.tuning import affine, algebra, engines, fused, layout, pointwise, repeats, subpixel
+from graphfix.passes.tuning import affine, algebra, engines, fused, hoist, layout, pointwise, subpixel
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import fixed, operators, profile, shapes
@@ -105,14 +105,14 @@ def test_a_split_moves_before_its_transpose():
 
 def test_work_is_done_before_a_repeat():
     text = "t = Tile(x, r); n = ReduceL2(t, a); e = Exp(t); y = Concat<axis=2>(n, e)"
-    result = fixed(repeats.compute_before_repeating, text, x=(1, 1, 5), r=[1, 4, 1], a=[2])
+    result = fixed(hoist.compute_before_repeating, text, x=(1, 1, 5), r=[1, 4, 1], a=[2])
     assert all(node.input[0] == "x" for node in result.graph.node if node.op_type in ("Exp", "ReduceL2"))
 
 
 @pytest.mark.parametrize("index", [0, 1])
 def test_one_of_two_softmax_values(index):
     result = fixed(
-        repeats.one_of_two_by_sigmoid, "s = Softmax<axis=1>(x); y = Gather<axis=1>(s, i)", x=(1, 2, 7), i=index
+        hoist.one_of_two_by_sigmoid, "s = Softmax<axis=1>(x); y = Gather<axis=1>(s, i)", x=(1, 2, 7), i=index
     )
     assert "Softmax" not in operators(result)
 
