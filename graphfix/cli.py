@@ -4,6 +4,7 @@ import atexit
 import gc
 import re
 import shlex
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -198,6 +199,7 @@ def main() -> None:
     # A run makes many small objects that live long, and Python's collector would go over them again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half-written files are cleared away
     try:
         app()
     except (InputError, OSError, MemoryError) as error:

@@ -48,16 +48,12 @@ class Lockstep:
         self._first, self._second = (_Side(import_chain(chain, shapes), sample) for chain in ([first], second))
         self._tolerance = tolerance
 
-    @cached_property
-    def realigned(self) -> bool:
-        """Gives the second model the first one's values before each step, wherever the two agree within tolerance."""
-        sensitive = {x.name for node in self._first.graph.nodes if _is_step(node) for x in node.inputs}
-        changed = False
+    def realign(self, everywhere: bool) -> None:
+        """Gives the second model the first one's values wherever the two agree: before each step, or at every tensor."""
+        sensitive = {x.name for node in self._first.graph.nodes if everywhere or _is_step(node) for x in node.inputs}
         for name, tensor in self._second.tensors.items():
             if name in sensitive and tensor.dtype.kind == "f" and self._twin_agrees(name):
                 self._second.values[tensor] = self._first.values.of(self._first.tensors[name]).astype(tensor.dtype)
-                changed = True
-        return changed
 
     def outputs(self) -> dict[str, Value]:
         return observed(self._second.graph, self._second.values, self._second.sample)

@@ -1,8 +1,12 @@
 """Compares a whole model with the original, end to end."""
 
+import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from graphfix.errors import Unrunnable
+from graphfix.files.inputs import Sample
 from graphfix.files.model import Model
 from graphfix.ir.importer import import_chain
 from graphfix.ir.runtime import Value
@@ -10,7 +14,7 @@ from graphfix.reports.findings import Comparison
 from graphfix.reports.records import OutputError
 from graphfix.verify.lockstep import Lockstep
 from graphfix.verify.reference import Reference, answers
-from graphfix.verify.tolerance import MODEL, error_between, tolerance_for
+from graphfix.verify.tolerance import MODEL, REWRITE, error_between, tolerance_for
 
 
 def compare_with(reference: Reference, chain: Sequence[Model], every_rewrite_checked: bool) -> Comparison:
@@ -26,14 +30,16 @@ def compare_with(reference: Reference, chain: Sequence[Model], every_rewrite_che
     try:
         for sample, expected in zip(reference.samples, reference.outputs, strict=True):
             errors = _errors(reference, expected, answers(chain, graph, sample)[0])
-            if any(output.error > output.tolerance for output in errors):
-                lockstep = Lockstep(reference.model, chain, reference.shapes, sample, errors[0].tolerance)
-                errors = _errors(reference, expected, lockstep.outputs()) if lockstep.realigned else errors
-                failing = [output.name for output in errors if output.error > output.tolerance]
-                if failing:
+            if _failing(errors):
+                unstable = _is_unstable(reference, sample, expected)
+                tolerance = tolerance_for(reference.dtypes, REWRITE if unstable else MODEL)
+                lockstep = Lockstep(reference.model, chain, reference.shapes, sample, tolerance)
+                lockstep.realign(everywhere=unstable)
+                errors = _errors(reference, expected, lockstep.outputs())
+                if failing := _failing(errors):
                     comparison.first_difference = comparison.first_difference or lockstep.first_difference(failing)
                 else:
-                    comparison.notes.append(_NEAR_TIES)
+                    comparison.notes.append(_UNSTABLE if unstable else _NEAR_TIES)
             worst |= {e.name: e for e in errors if e.name not in worst or e.error > worst[e.name].error}
         comparison.outputs = list(worst.values())
         if dead := reference.dead_outputs:
@@ -52,6 +58,10 @@ _NEAR_TIES = (
     "A near-tie fell the other way in a step that rounds, saturates, ranks or selects. "
     "The tensors before such steps agree, and given the same ones, so do the outputs."
 )
+_UNSTABLE = (
+    "The original's own outputs move by about the tolerance when its inputs change in their last bit. "
+    "So the two were compared from one shared tensor to the next, each stretch within a single rewrite's tolerance."
+)
 _DEAD = (
     "Output {} is constant, empty or NaN on the sample inputs, so the check rests on the tensors inside. "
     "Give real inputs with --inputs for a stronger one."
@@ -61,6 +71,20 @@ _DEAD = (
 def _errors(reference: Reference, expected: Mapping[str, Value], actual: Mapping[str, Value]) -> Sequence[OutputError]:
     tolerance = tolerance_for(reference.dtypes, MODEL)
     return [OutputError(name, error_between(value, actual.get(name)), tolerance) for name, value in expected.items()]
+
+
+def _failing(errors: Sequence[OutputError]) -> list[str]:
+    return [output.name for output in errors if output.error > output.tolerance]
+
+
+def _is_unstable(reference: Reference, sample: Sample, expected: Mapping[str, Value]) -> bool:
+    """Whether the original magnifies rounding so much, and so smoothly, that no end-to-end comparison can pass."""
+    nudged = {name: np.nextafter(value, np.inf) if value.dtype.kind == "f" else value for name, value in sample.items()}
+    try:
+        moved = _errors(reference, expected, answers([reference.model], None, nudged)[0])
+    except Unrunnable:
+        return False
+    return any(output.tolerance / 4 < output.error < math.inf for output in moved)
 
 
 def _port_mismatch(first: Model, second: Model) -> str:

@@ -67,3 +67,13 @@ def test_nan_and_inf_must_match_in_place():
 def test_the_noise_in_a_saturated_sigmoid_is_no_difference():
     first, second = (model("s = Sub(x, o); y = Sigmoid(s)", x=(1, 4096), o=o) for o in (16.0, 16.0001))
     assert graphfix.compare(first, second).equivalent
+
+
+def test_a_model_that_magnifies_rounding_is_compared_stretch_by_stretch():
+    def chaotic(divisor):
+        text = "; ".join(f"a{i} = Div(t{i}, k); t{i + 1} = Cos(a{i})" for i in range(14))
+        return model(text, opset=17, t0=(1, 256), k=divisor)
+
+    result = graphfix.run(chaotic(0.3), "vim3")
+    assert result.ready and "last bit" in result.comparison.notes[0]
+    assert graphfix.compare(chaotic(0.3), chaotic(0.301)).first_difference.tensor == "a0"
