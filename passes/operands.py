@@ -40,11 +40,11 @@ def lead_with_full_shape(node: Node, op: Builder) -> Outcome:
 
 @rule(fixes="form")
 def separate_operands(node: Node, op: Builder) -> Outcome:
-    """A copy of each tensor that the node reads twice, or else of a first operand that others read too."""
+    """A copy of each tensor that the node reads twice, or else of a product's first operand."""
     inputs: list[Tensor] = []
     for x in node.inputs:
         inputs.append(_twin(op, x) if x.name and x in inputs else x)
-    if inputs == node.inputs and node.op in ("Gemm", "MatMul") and node.x.uses > 1:
+    if inputs == node.inputs and node.op in ("Gemm", "MatMul"):
         inputs[0] = _twin(op, node.x)
     if inputs == node.inputs or node.inner_nodes:
         return None

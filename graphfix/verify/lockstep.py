@@ -49,7 +49,7 @@ class Lockstep:
         self._tolerance = tolerance
 
     def realign(self, everywhere: bool) -> None:
-        """Gives the second model the first one's values wherever the two agree: before each step, or at every tensor."""
+        """Gives the second model the first one's values wherever the two agree: before each step, or everywhere."""
         sensitive = {x.name for node in self._first.graph.nodes if everywhere or _is_step(node) for x in node.inputs}
         for name, tensor in self._second.tensors.items():
             if name in sensitive and tensor.dtype.kind == "f" and self._twin_agrees(name):

@@ -60,7 +60,7 @@ _NEAR_TIES = (
 )
 _UNSTABLE = (
     "The original's own outputs move by about the tolerance when its inputs change in their last bit. "
-    "So the two were compared from one shared tensor to the next, each stretch within a single rewrite's tolerance."
+    "So the two were compared stretch by stretch, from one shared tensor to the next."
 )
 _DEAD = (
     "Output {} is constant, empty or NaN on the sample inputs, so the check rests on the tensors inside. "
