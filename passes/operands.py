@@ -38,6 +38,15 @@ def lead_with_full_shape(node: Node, op: Builder) -> Outcome:
     return op.like(node, [first, *rest])
 
 
+@rule("MatMul", fixes="form")
+def give_batch_axis(node: Node, op: Builder) -> Outcome:
+    a, b = node.inputs
+    if a.rank != 2 or b.rank != 2 or a.shape[0] == 1:
+        return None
+    b = b if b.constant else op.reshape(b, [1, *b.shape])
+    return op.reshape(op.MatMul(op.reshape(a, [1, *a.shape]), b), node.y.shape)
+
+
 @rule(fixes="form")
 def separate_operands(node: Node, op: Builder) -> Outcome:
     """A copy of each tensor that the node reads twice, or else of a product's first operand."""

@@ -347,6 +347,8 @@ def _products() -> Iterator[Form]:
     yield _form("a = Max(c, x); y = Reshape(a, s)", c=weights(1, 3, 4, 1), s=[1, 60])
     yield _form("a = MatMul(x, w); y = Add(a, b); z = Tanh(a)", x=(1, 4), w=weights(4, 4), b=weights(4))
     yield _form("a = Transpose(x); c = MatMul(a, w); y = Add(c, b)", x=(4, 4), w=weights(4, 4), b=weights(4))
+    yield _form("a = Reshape(x, s); c = Tanh(a); y = Gemm(c, w, b)", x=(1, 16), s=[4, 4], w=weights(4, 5), b=weights(5))
+    yield _form("a = MatMul(x, w); y = Add(a, b)", x=(1, 4), w=weights(4, 4), b=weights(4, 4))
     yield _form("y = MatMul(x, x)", x=(1, 4, 4))
     yield _form('y = Einsum<equation="bij,bkj->bik">(x, z)', x=ROWS, z=(1, 3, 6))
     for op, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):

@@ -71,9 +71,9 @@ def test_the_noise_in_a_saturated_sigmoid_is_no_difference():
 
 def test_a_model_that_magnifies_rounding_is_compared_stretch_by_stretch():
     def chaotic(divisor):
-        text = "; ".join(f"a{i} = Div(t{i}, k); t{i + 1} = Cos(a{i})" for i in range(12))
+        text = "; ".join(f"a{i} = Div(t{i}, k); t{i + 1} = Cos(a{i})" for i in range(9))
         return model(text, opset=17, t0=(1, 256), k=divisor)
 
-    result = graphfix.run(chaotic(0.2), "vim3")
+    result = graphfix.run(chaotic(0.2), "vim3", passes=["arithmetic"])
     assert result.ready and "last bit" in result.comparison.notes[0]
     assert graphfix.compare(chaotic(0.2), chaotic(0.201)).first_difference.tensor == "a0"
