@@ -51,9 +51,9 @@ def run(
 
         toolchains = choose_toolchains(target, vendor, binary is not None)
     original, graph, given = _open(model, input_shapes, inputs)
-    destination, binary = (
-        path and check_destination(Path(path).expanduser(), original.files) for path in (output, binary)
-    )
+    destination, compiled = (_destination(path, original) for path in (output, binary))
+    if destination and compiled and destination.resolve() == compiled.resolve():
+        raise InputError(f"The binary would overwrite {destination}. Name another file.")
     if binary and not given:
         raise InputError("The binary is calibrated on your own data. Give some with --inputs.")
 
@@ -63,11 +63,11 @@ def run(
     del graph
     progress("verifying the result")
     if destination:
-        result.write(Path(destination))
+        result.write(destination)
     else:
         result.comparison = compare_with(result.reference, list(result.parts.values()), every_rewrite_checked=True)
     if toolchains and result.ready:
-        try_toolchains(result, toolchains, origins, Path(binary) if binary else None, progress)
+        try_toolchains(result, toolchains, origins, compiled, progress)
     elif toolchains:
         result.notes.append("The vendor's toolchain was not asked, as the result is not ready.")
     return result
@@ -95,10 +95,15 @@ def compare(
     return compare_with(take_reference(original, graph, given), [other], every_rewrite_checked=False)
 
 
+def _destination(path: str | os.PathLike[str] | None, original: Model) -> Path | None:
+    return None if path is None else check_destination(Path(path).expanduser(), original.files)
+
+
 def _open(
     source: ModelLike, shapes: Shapes | None, inputs: Samples, fixed_like: Model | None = None
 ) -> tuple[Model, Graph, list[Sample]]:
     model = load(source)
-    sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs or ()
+    sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs or ())
     samples = [read_sample(sample, model) for sample in sources]
+    model.files.extend(Path(sample).expanduser() for sample in sources if not isinstance(sample, Mapping))
     return model, import_graph(model, input_shapes(model, shapes or {}, samples, fixed_like)), samples

@@ -81,7 +81,7 @@ def run(
         )
     profile = graphfix.load_target(target)
     output = output or model.parent / ".".join([model.stem, re.sub(r"[^\w.-]", "_", profile.name), "onnx"])
-    _check_report(report, model, output)
+    _check_report(report, model, output, *(inputs or ()), *([Path(f"{binary}.json")] if binary else ()))
     with _progress() as progress:
         result = graphfix.run(
             model,

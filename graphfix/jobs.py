@@ -14,8 +14,9 @@ from graphfix.reports.findings import Check, Comparison
 from graphfix.reports.records import Blocker
 from graphfix.result import Result
 from graphfix.rewrite.blockers import blockers_in, file_blockers, port_blockers
+from graphfix.rewrite.journal import Journal
 from graphfix.rewrite.opset import UPGRADE
-from graphfix.rewrite.pipeline import list_passes
+from graphfix.rewrite.pipeline import installed_rules, list_passes
 from graphfix.rewrite.rewriter import Rewriter
 from graphfix.rewrite.rule import Pass
 from graphfix.split.partition import partition
@@ -51,7 +52,7 @@ def rewrite(
     rewriter.settle(steps)
 
     mixing = dict(mixed_scales(graph, rewriter.samples)) if target.quantizes else {}
-    roles, notes = {"npu": graph.nodes}, []
+    roles, notes = {"npu": graph.nodes}, _idle_rules(steps, rewriter.journal)
     if split and (divided := partition(graph, target, mixing, cuts))["npu"]:
         roles = divided
     elif split and graph.nodes:
@@ -112,6 +113,15 @@ def _blockers(part: Part, rewriter: Rewriter) -> list[Blocker]:
         *blockers_in(part.nodes, target, rewriter.journal.setbacks),
         *port_blockers(part.inputs, part.outputs, target),
     ]
+
+
+def _idle_rules(steps: Sequence[Pass], journal: Journal) -> list[str]:
+    """A note for each of the user's own rules that did nothing."""
+    installed = installed_rules()
+    tried = {undone.rule for undone in journal.undone}.union(*(step.rules for step in journal.steps.values()))
+    idle = [rule for step in steps for rule in step.rules if rule not in installed and rule.name not in tried]
+    hint = " It sees only nodes that the target refuses, unless you give it always=True."
+    return [f"The rule {rule.name} changed nothing." + hint * (not rule.always) for rule in idle]
 
 
 def _pin(graph: Graph, names: Sequence[str]) -> None:

@@ -91,7 +91,7 @@ class Result(Findings):
             check_destination(file, self.reference.model.files)
         with staging(path) as stage:
             for file in paths.values():
-                stage.supersede(file.name)
+                stage.supersede(file.name, sparing=self.reference.model.files)
             saved = [load(stage.write_model(model, paths[role].name)) for role, model in self.parts.items()]
             self.comparison = compare_with(self.reference, saved, every_rewrite_checked=True)
             del saved  # Windows moves no file that is open

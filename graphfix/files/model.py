@@ -20,7 +20,7 @@ class Model:
     skeleton: onnx.ModelProto
     weights: dict[str, Weight]
     files: list[Path] = field(default_factory=list)
-    """Those that it was read from."""
+    """Those that it and its samples were read from."""
 
     @property
     def inputs(self) -> list[onnx.ValueInfoProto]:

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -30,14 +30,14 @@ class Staging:
         self.folder, self.destination = folder, destination
         self.outdated: set[Path] = set()
 
-    def supersede(self, name: str) -> None:
+    def supersede(self, name: str, sparing: Collection[Path] = ()) -> None:
         """On commit, removes this model and its data, unless they are written anew."""
         own = re.compile(re.escape(name) + r"(\.[0-9a-f]{8}\.data)?")
-        self.outdated |= {old for old in self.destination.iterdir() if own.fullmatch(old.name) and old.is_file()}
+        earlier = [old for old in self.destination.iterdir() if own.fullmatch(old.name) and old.is_file()]
+        self.outdated |= {old for old in earlier if not _is_among(old, sparing)}
 
     def write_model(self, model: Model, name: str) -> Path:
         path = self.folder / name
-        self.supersede(name)
         size = model.skeleton.ByteSize() + sum(weight.nbytes for weight in model.weights.values())
         with path.open("wb") as stream:
             if size > EMBEDDED_BYTES:
@@ -69,6 +69,10 @@ class Staging:
             undo.pop_all()
 
 
+def _is_among(path: Path, others: Iterable[Path]) -> bool:
+    return path.exists() and any(other.exists() and path.samefile(other) for other in others)
+
+
 def _keep(path: Path, backup: Path) -> Path:
     """A second name for the file, so that the first never stands empty. Some file systems allow only a copy."""
     try:
@@ -84,7 +88,7 @@ def check_destination(path: Path, sources: Iterable[Path] = ()) -> Path:
         raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     if path.exists() and not path.is_file():
         raise InputError(f"Cannot write {path}: it is not a regular file. Name a file.")
-    if path.exists() and any(map(path.samefile, sources)):
+    if _is_among(path, sources):
         raise InputError(f"{path} is one of the inputs, which graphfix never overwrites. Name another file.")
     return path
 

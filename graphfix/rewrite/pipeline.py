@@ -28,6 +28,10 @@ def list_passes(target: TargetLike | None = None) -> list[Pass]:
     return [step for step in installed if not step.optional or step in optimize]
 
 
+def installed_rules() -> set[Rule]:
+    return {rule for step in list_passes() for rule in step.rules}
+
+
 def choose(
     target: TargetLike, chosen: Iterable[PassLike] | None, skip: Iterable[str], extra: RulesLike | Iterable[RulesLike]
 ) -> list[Pass]:

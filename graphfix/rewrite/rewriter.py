@@ -5,21 +5,21 @@ from collections.abc import Callable, Sequence
 
 from graphfix.errors import Declined, InputError
 from graphfix.ir.builder import Builder
-from graphfix.ir.evaluate import cone
 from graphfix.ir.graph import Graph
 from graphfix.ir.infer import infer, signature
 from graphfix.ir.node import Node
-from graphfix.ir.tensor import UNKNOWN_TYPE, Constant, Tensor
+from graphfix.ir.tensor import Tensor
 from graphfix.rewrite.journal import Journal
 from graphfix.rewrite.opset import UPGRADE
+from graphfix.rewrite.pipeline import installed_rules
 from graphfix.rewrite.ports import retype_ports
-from graphfix.rewrite.rule import Outcome, Pass, Rule
+from graphfix.rewrite.proposal import check_progress, region_of
+from graphfix.rewrite.rule import Pass, Rule
 from graphfix.targets.profile import Target
 from graphfix.verify.activations import Activations
 from graphfix.verify.region import Mismatch, Region
 
 _MOST_RESTARTS = 500
-_MOST_REPEATS = 12
 _REACH, _BREADTH = 4, 16
 
 
@@ -30,6 +30,7 @@ class Rewriter:
         """What rewrites are checked on. While it is None, they go unchecked, as in a dry run."""
         self.journal = Journal()
         self._progress = progress
+        self._installed = installed_rules()
         self._edits = 0
         self._answers: dict[tuple[Node, str], tuple[int, bool]] = {}
         self._undone: set[tuple[Node, Rule]] = set()
@@ -116,8 +117,8 @@ class Rewriter:
             outcome = rule(node, op)
             if outcome is None and not op.emitted:
                 return None
-            region = self._region(node, op, outcome)
-            self._check_progress(rule, region, step)
+            region = region_of(node, op, outcome)
+            check_progress(rule, region, self.target, rule not in self._installed)
             # A node that is not valid ONNX has no meaning to compare with.
             error = 0.0 if self.samples is None or node.invalid else region.verify(self.samples)
         except (InputError, OSError, MemoryError):
@@ -135,51 +136,6 @@ class Rewriter:
             return None
         self._commit(rule, region, step, error)
         return region.after
-
-    def _region(self, node: Node, op: Builder, outcome: Outcome) -> Region:
-        if outcome is None or isinstance(outcome, str):
-            raise Declined(outcome or "")
-        results = [outcome] if isinstance(outcome, Tensor) else list(outcome)
-        results += [None] * (len(node.outputs) - len(results))
-        replacements: dict[Tensor, Tensor] = {}
-        for old, new in zip(node.outputs, results, strict=True):
-            if not old.uses:
-                continue
-            if new is None:
-                raise Declined(f"it cannot give {old.name!r}")
-            if not isinstance(new, Tensor):
-                raise Mismatch(f"it returned {type(new).__name__}, not a tensor")
-            if new.dtype != old.dtype != UNKNOWN_TYPE or (new.static and old.static and new.shape != old.shape):
-                raise Mismatch(f"it gives {new.dtype}{list(new.shape)} for {old.dtype}{list(old.shape)}")
-            if old.is_output and (new.is_port or isinstance(new, Constant) or new in replacements.values()):
-                # The output's name must live on, and this tensor cannot take it.
-                if node.op == ("Reshape" if new.static else "Identity") and new is node.x:
-                    raise Declined("")
-                new = op.copy(new) if isinstance(new, Constant) else op.pass_on(new)
-            replacements[old] = new
-        emitted = set(op.emitted)
-        fresh = [new for new in replacements.values() if new.producer in emitted]
-        region = Region(node, cone(fresh, lambda n: [x for x in n.inputs if x.producer in emitted]), replacements)
-        for unused in emitted.difference(region.after):
-            unused.inputs.clear()
-        if any(x.producer is node for x in region.reads):
-            raise Mismatch("its result reads the node that it replaces")
-        return region
-
-    def _check_progress(self, rule: Rule, region: Region, step: Pass) -> None:
-        """Declines what would undo other rules' work, or go round in a circle."""
-        node, refuses = region.node, self.target.refuses
-        if sum(name == rule.name for name, _ in node.lineage) >= _MOST_REPEATS:
-            raise Declined("it does not settle")
-        if rule.any_opset or rule.fixes == "sharing":
-            return
-        if rule.always:
-            if any(map(refuses, region.after)) and not any(map(refuses, region.before)):
-                raise Declined("")
-            return
-        earlier = {signature(node), *(form for _, form in node.lineage)}
-        if any(signature(new) in earlier and refuses(new) for new in region.after):
-            raise Declined("it leads back to a refused form")
 
     def _commit(self, rule: Rule, region: Region, step: Pass, error: float) -> None:
         node = region.node

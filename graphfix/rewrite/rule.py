@@ -46,8 +46,8 @@ def rule(
     """Makes a function the rule for these operators, or for all if none is named.
 
     A rule runs on nodes that the target refuses, or with `fixes`, on those that it refuses for that kind of reason.
-    With `always` it runs on any node, provided that it does not turn legal nodes into refused ones. It sees only
-    valid nodes of the working opset with fixed shapes, unless `any_opset` or `open_shapes` lets the others in.
+    With `always` it runs on any node, but in an installed pass it may not turn legal nodes into refused ones. It sees
+    only valid nodes of the working opset with fixed shapes, unless `any_opset` or `open_shapes` lets the others in.
     """
     for op in ops:
         if not isinstance(op, str):

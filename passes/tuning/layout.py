@@ -26,8 +26,11 @@ def cut_then_transpose_once(node: Node, op: Builder) -> Outcome:
         )
     if len(view.extents) > (op.target.max_rank or len(view.extents)):  # it would be taken apart again, into more
         return None
-    if view.transposes == 1 and view.reorders and not (node.op == "Slice" and _only_read_by(node.x, {"Slice"})):
-        return None
+    if view.transposes == 1 and view.reorders:
+        # A Transpose that leaves rows whole is cheaper than a cut through the middle of them.
+        cheap = view.perm[-1] == len(view.perm) - 1 and view.own_cut is None
+        if cheap or node.op != "Slice" or not _only_read_by(node.x, {"Slice"}):
+            return None
     return view.reorder(op, view.cut(op), node.y.shape)
 
 

@@ -124,3 +124,20 @@ def test_parts_change_together_or_not_at_all(tmp_path, monkeypatch):
 
     result.save(tmp_path / "out.onnx")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out.onnx", "out.post.onnx"]
+
+
+def test_the_data_of_a_renamed_result_is_spared_while_that_is_the_input(original, tmp_path, monkeypatch):
+    monkeypatch.setattr(save, "EMBEDDED_BYTES", 1000)
+    graphfix.run(original, "vim3", output=tmp_path / "out.onnx")
+    source = (tmp_path / "out.onnx").rename(tmp_path / "kept.onnx")
+    monkeypatch.undo()
+    graphfix.run(source, "vim3", output=tmp_path / "out.onnx")
+    assert_same(original, onnx.load(source))
+
+
+def test_an_output_can_be_written_again_after_the_source_is_gone(original, tmp_path):
+    onnx.save(original, tmp_path / "m.onnx")
+    result = graphfix.run(tmp_path / "m.onnx", "vim3", output=tmp_path / "out.onnx")
+    (tmp_path / "m.onnx").unlink()
+    result.save(tmp_path / "out.onnx")
+    assert_same(original, onnx.load(tmp_path / "out.onnx"))

@@ -41,3 +41,16 @@ def test_the_reason_for_declining_reaches_the_blocker():
     result = graphfix.run(model("y = ScatterND(x, i, u)", x=(1, 3), i=("int64", 1, 1), u=(1, 3)), "vim3")
     blocker = next(blocker for blocker in result.blockers if blocker.op == "ScatterND")
     assert blocker.node == "y" and "is not a constant" in blocker.advice
+
+
+def test_what_a_users_rule_emits_is_legalised_in_turn():
+    by_inverse = rule("Softsign", always=True)(
+        lambda node, op: op.Mul(node.x, op.Reciprocal(op.Add(op.Abs(node.x), 1)))
+    )
+    result = graphfix.run(model("y = Softsign(x)", x=(1, 4)), "vim3", rules=by_inverse)
+    assert result.ready and operators(result.model) == {"Abs": 1, "Add": 1, "Div": 1}
+
+
+def test_a_users_rule_that_sees_no_node_is_told_why():
+    result = graphfix.run(model("y = Div(x, k)", x=(1, 4), k=2.0), "vim3", rules=div_to_reciprocal)
+    assert "always=True" in result.notes[0]

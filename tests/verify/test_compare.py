@@ -75,5 +75,5 @@ def test_a_model_that_magnifies_rounding_is_compared_stretch_by_stretch():
         return model(text, opset=17, t0=(1, 256), k=divisor)
 
     result = graphfix.run(chaotic(0.2), "vim3", passes=["arithmetic"])
-    assert result.ready and "last bit" in result.comparison.notes[0]
+    assert result.verified and "last bit" in result.comparison.notes[0]
     assert graphfix.compare(chaotic(0.2), chaotic(0.201)).first_difference.tensor == "a0"
