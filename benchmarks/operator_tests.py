@@ -34,7 +34,7 @@ def outcome(case, target):
     except graphfix.InputError:
         return "refused as input"
     if not result.ready:
-        return "blockers named" if result.verified else "not verified"
+        return "blockers named" if result.blockers else "not verified"
     for want, have in zip(expected, run_model(result.parts["npu"], sample).values(), strict=True):
         want, have = np.asarray(want, float), np.asarray(have, float)
         half = any(dtype.itemsize == 2 for dtype in result.reference.dtypes)
