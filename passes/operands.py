@@ -66,7 +66,8 @@ def separate_operands(node: Node, op: Builder) -> Outcome:
 def subtract_the_negative(node: Node, op: Builder) -> Outcome:
     """No importer takes what is subtracted for a bias, or merges it with its neighbour."""
     a, b = sorted(node.inputs, key=lambda x: x.constant)
-    return op.Sub(a, op.Neg(b))
+    difference = op.Sub(a, op.Neg(b))
+    return None if any(op.target.refuses(new, "form") for new in op.emitted) else difference
 
 
 def _twin(op: Builder, x: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from graphfix.ir.part import Part
 from graphfix.ir.runtime import run_model
 from graphfix.reports.records import VendorVerdict
 from graphfix.vendors.session import Job, Session
+from graphfix.vendors.toolchains import Toolchain
 from graphfix.verify.tolerance import share_beyond
 
 # A simulator's own rounding may flip a near-tie here and there.
@@ -26,9 +27,9 @@ def judge(
     session: Session, model: Model, samples: Sequence[Sample], expected: Sequence[Array], last_stage: str = "compile"
 ) -> tuple[VendorVerdict, Job]:
     job = session.run(model, samples, last_stage)
-    tolerance, name = session.toolchain.tolerance, session.toolchain.name
-    if job.outputs and (off := _share_off(expected, job.outputs, tolerance)) > _MOST_OFF:
-        return VendorVerdict(name, "wrong", "simulate", f"{off:.0%} of an output's values are off"), job
+    name = session.toolchain.name
+    if job.outputs and (off := _share_off(expected, job.outputs, session.toolchain)) > _MOST_OFF:
+        return VendorVerdict(name, "wrong", "simulate", f"{off:.1%} of an output's values are off"), job
     return VendorVerdict(name, "rejected" if job.failure else "ok", job.stage, job.failure), job
 
 
@@ -74,6 +75,9 @@ def matched(expected: Sequence[Array], actual: Sequence[Array]) -> list[Array | 
     return found
 
 
-def _share_off(expected: Sequence[Array], actual: Sequence[Array], tolerance: float) -> float:
+def _share_off(expected: Sequence[Array], actual: Sequence[Array], toolchain: Toolchain) -> float:
     pairs = zip(expected, matched(expected, actual), strict=True)
-    return max(1.0 if have is None else share_beyond(want, have, tolerance) for want, have in pairs)
+    return max(
+        1.0 if have is None else share_beyond(want, have, toolchain.tolerance, toolchain.precision)
+        for want, have in pairs
+    )

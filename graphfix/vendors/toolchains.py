@@ -20,6 +20,8 @@ class Toolchain:
     """What the wheel really needs. The vendors' own pins do not install."""
     gigabytes: float
     tolerance: float
+    precision: str = "float32"
+    """What its simulator computes in."""
     binary_suffix: str = ""
     """Set if it compiles for the board."""
 
@@ -89,6 +91,7 @@ TOOLCHAINS = {
             "tqdm opencv-python-headless<4.12 fast-histogram setuptools<80",
             gigabytes=6,
             tolerance=5e-2,
+            precision="float16",
             binary_suffix=".rknn",
         ),
     )

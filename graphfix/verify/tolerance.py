@@ -16,8 +16,9 @@ HALF_PRECISION = 2e-2
 
 _FEWEST_IN_A_SLICE = 8
 _SAMPLED = 4096
+_ROUNDINGS = 4
 # As shares of a tensor's mean: what cancellation leaves of a zero, and what cannot be told from such remains.
-_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_ROUNDING = _ROUNDINGS * float(np.finfo(np.float32).eps)
 _NOISE = 4 * _ROUNDING
 
 
@@ -35,13 +36,14 @@ def error_between(expected: Value, actual: Value, exact: bool = False) -> float:
         return 0.0
     if expected.dtype.kind in "biuOUS":
         return math.inf
-    error = float(_errors(expected, actual, exact).max())
+    error = float(_errors(expected, actual, 0 if exact else _ROUNDING).max())
     return math.inf if math.isnan(error) else max(error, 0.0)
 
 
-def share_beyond(expected: Array, actual: Array, tolerance: float) -> float:
-    """The share of the values whose error is past the tolerance."""
-    return float((_errors(expected, actual, exact=False) > tolerance).mean()) if expected.size else 0.0
+def share_beyond(expected: Array, actual: Array, tolerance: float, precision: str) -> float:
+    """The share of the values whose error is past the tolerance, where `actual` was computed in that float type."""
+    errors = _errors(expected, actual, _ROUNDINGS * float(np.finfo(precision).eps))
+    return float((errors > tolerance).mean()) if expected.size else 0.0
 
 
 def _identical(expected: Array, actual: Array) -> bool:
@@ -51,7 +53,7 @@ def _identical(expected: Array, actual: Array) -> bool:
     return np.array_equal(expected, actual)
 
 
-def _errors(expected: Array, actual: Array, exact: bool) -> Array:
+def _errors(expected: Array, actual: Array, rounding: float) -> Array:
     want, have = (array.astype(np.promote_types(array.dtype, np.float32), copy=False) for array in (expected, actual))
     with np.errstate(all="ignore"):
         gap = np.abs(want - have)
@@ -63,9 +65,7 @@ def _errors(expected: Array, actual: Array, exact: bool) -> Array:
             return np.asarray(gap)
         size = np.abs(want)
         mean = float(size.mean(dtype=np.float64))
-        if not exact:
-            gap = gap - _ROUNDING * mean
-        return np.asarray(gap / (size + _local_scale(size, mean)))
+        return np.asarray((gap - rounding * mean) / (size + _local_scale(size, mean)))
 
 
 def _between_containers(expected: Any, actual: Any, exact: bool) -> float:

@@ -7,7 +7,7 @@ import pytest
 from graphfix.passes import chains, cleanup, gather, pad, rank, repeat, select, shuffle
 from hypothesis import given
 from hypothesis import strategies as st
-from support import fixed, operators, shapes
+from support import fixed, operators, profile, shapes
 
 from graphfix.testing import weights
 
@@ -40,9 +40,12 @@ def test_a_repeat_that_the_consumer_can_broadcast_just_goes():
     assert operators(result) == {"Mul": 1}
 
 
-def test_two_repeated_operands_keep_the_results_shape():
+def test_two_repeated_operands_keep_the_results_shape(tmp_path):
+    untuned = profile(tmp_path, 'extends = "vim3"\noptimize = []')
     text = "a = Expand(x, s); b = Expand(z, s); y = Add(a, b)"
-    fixed([repeat.let_consumer_broadcast, repeat.repeat_to_concat], text, x=(1, 1, 4), z=(1, 1, 4), s=[1, 3, 4])
+    fixed(
+        [repeat.let_consumer_broadcast, repeat.repeat_to_concat], text, untuned, x=(1, 1, 4), z=(1, 1, 4), s=[1, 3, 4]
+    )
 
 
 @given(
