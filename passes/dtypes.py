@@ -9,6 +9,7 @@ from .reading import slice_ranges
 
 _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 _OTHER_FLOATS = ("bfloat16", "float16", "float64")
+_SMALL_OFFSET = 1024
 _INDEXING = ("Gather", "GatherElements", "ScatterElements")
 # In these, the low 32 bits of the result follow from the low 32 bits of the operands.
 _WRAPPING = MOVEMENT_OPS | {"Add", "CumSum", "Mul", "Neg", "ReduceSum", "Sub"}
@@ -69,6 +70,16 @@ def narrow_before_arithmetic(node: Node, op: Builder) -> Outcome:
         op.cast(x, _INT32) if x.name and wide.schema.input(i).group == group else x for i, x in enumerate(wide.inputs)
     ]
     return op.like(wide, inputs)[wide.outputs.index(node.x)]
+
+
+@rule("Cast", always=True)
+def offset_in_floats(node: Node, op: Builder) -> Outcome:
+    """(1 - mask).float() may not fit int32 on the way, but a small offset is as exact in floats as the result is."""
+    offset = node.x.made_by("Add", "Sub")
+    if offset is None or node.y.dtype != _FLOAT32 or node.x.dtype.kind != "i" or op.target.takes(node.x.dtype):
+        return None
+    small = any(x.constant and np.abs(x.values).max(initial=0) <= _SMALL_OFFSET for x in offset.inputs)
+    return op.like(offset, [op.cast(x, _FLOAT32) for x in offset.inputs]) if small else None
 
 
 @rule(fixes="type", open_shapes=True)

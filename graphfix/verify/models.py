@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from graphfix.errors import Unrunnable
-from graphfix.files.inputs import Sample
+from graphfix.files.inputs import Sample, declared_shape
 from graphfix.files.model import Model
 from graphfix.ir.importer import import_chain
 from graphfix.ir.runtime import Value
@@ -21,7 +21,7 @@ def compare_with(reference: Reference, chain: Sequence[Model], every_rewrite_che
     """Where the rewrites were not checked one by one, what a dead output hides is looked for inside the graphs."""
     if reference.obstacle:
         return Comparison(obstacle=reference.obstacle)
-    if mismatch := len(chain) == 1 and _port_mismatch(reference.model, chain[0]):
+    if mismatch := len(chain) == 1 and _port_mismatch(reference, chain[0]):
         return Comparison(obstacle=mismatch)
     comparison = Comparison(notes=list(reference.notes))
     # A model from elsewhere gets the allowance that the original gets. A model of ours must run as it stands.
@@ -87,7 +87,8 @@ def _is_unstable(reference: Reference, sample: Sample, expected: Mapping[str, Va
     return any(output.tolerance / 4 < output.error < math.inf for output in moved)
 
 
-def _port_mismatch(first: Model, second: Model) -> str:
+def _port_mismatch(reference: Reference, second: Model) -> str:
+    first = reference.model
     for role, ours, theirs in (
         ("inputs", first.inputs, second.inputs),
         ("outputs", first.skeleton.graph.output, second.skeleton.graph.output),
@@ -95,4 +96,9 @@ def _port_mismatch(first: Model, second: Model) -> str:
         names, others = (sorted({port.name for port in ports}) for ports in (ours, theirs))
         if names != others:
             return f"the first has {role} {names}, and the second has {others}."
+    for port in second.inputs:
+        shape, declared = list(reference.shapes[port.name]), declared_shape(port)
+        same_rank = declared is None or len(declared) == len(shape)
+        if not same_rank or any(size not in (None, fed) for size, fed in zip(declared or (), shape, strict=False)):
+            return f"the first takes {port.name!r} with shape {shape}, and the second with {declared}."
     return ""

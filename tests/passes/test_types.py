@@ -45,6 +45,10 @@ def test_integers_that_provably_fit_are_narrowed():
     assert result.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.INT32
 
 
+def test_an_inverted_attention_mask():
+    fixed(dtypes.offset_in_floats, "a = Sub(one, x); y = Cast<to=1>(a)", x=("int64", 1, 6), one=1)
+
+
 def test_integers_that_may_overflow_are_not():
     result = graphfix.run(model("m = Mul(x, k); y = Cast<to=1>(m)", x=("int64", 1, 3), k=100000), "vim3")
     assert not result.ready

@@ -48,6 +48,7 @@ def test_a_near_tie_in_top_k_is_no_difference_but_a_real_one_is():
 def test_other_ports_are_named():
     comparison = graphfix.compare(model("y = Relu(x)", x=(1, 2)), model("z = Relu(x)", x=(1, 2)))
     assert not comparison.equivalent and "['z']" in comparison.verdict
+    assert "[1, 3]" in graphfix.compare(model("y = Relu(x)", x=(1, 2)), model("y = Relu(x)", x=(1, 3))).verdict
 
 
 @pytest.mark.parametrize("shape", [(1, 100, 5), (1, 500), (500,)])
