@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from graphfix.passes.operands import separate_operands
 from graphfix.passes.tuning import affine, algebra, engines, fused, hoist, layout, pointwise, subpixel
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -152,3 +153,9 @@ def test_tuning_runs_only_where_a_profile_asks(tmp_path):
     original = model("a = Conv(x, w); y = Mul(a, k)", x=(1, 2, 3, 3), w=weights(2, 2, 1, 1), k=2.0)
     assert "Mul" in operators(graphfix.run(original, profile(tmp_path, "opset = 13")).model)
     assert "Mul" not in operators(graphfix.run(original, profile(tmp_path, 'opset = 13\noptimize = ["affine"]')).model)
+
+
+def test_a_transposed_flattening_stays_apart_from_the_products_that_share_it():
+    text = "t = Transpose<perm=[0, 2, 1]>(x); f = Flatten<axis=0>(t); y = MatMul(f, v); z = MatMul(f, w)"
+    result = fixed(separate_operands, text, x=(1, 2, 6), v=weights(12, 4), w=weights(12, 2))
+    assert operators(result)["Neg"] == 2
