@@ -79,6 +79,11 @@ def on_axis(op: Builder, vector: Tensor, axis: int, rank: int) -> Tensor:
     return op.reshape(vector, with_size([1] * rank, axis, vector.size))
 
 
+def biased(op: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
+    """y plus one value for each channel, if there are any."""
+    return y if bias is None else op.Add(y, on_axis(op, bias, 1, y.rank))
+
+
 def mix(op: Builder, x: Tensor, axis: int, matrix: np.ndarray) -> Tensor:
     """Weighted sums along one axis: each row of the matrix gives one position of the result."""
     perm = to_position(x.rank, axis, x.rank - 1)

@@ -9,8 +9,8 @@ import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
-from .arranging import on_axis, pad, take, with_size
-from .windows import Window, placement, unit, windows
+from .arranging import biased, pad, take, with_size
+from .windows import Window, placement, unit, windows, with_padding
 
 _MOST_TAPS = 1024
 
@@ -61,11 +61,11 @@ def conv_as_matmul(node: Node, op: Builder) -> Outcome:
     """Weights that are computed at run time, times the patches that they cover."""
     kernel, bias, along_axes = node.inputs[1], node.input(2), windows(node)
     if kernel.constant:
-        return None if bias is None or bias.constant else _biased(op, op.like(node, node.inputs[:2])[0], bias)
+        return None if bias is None or bias.constant else biased(op, op.like(node, node.inputs[:2])[0], bias)
     if math.prod(kernel.shape[2:]) > _MOST_TAPS:
         return f"its kernel has more than {_MOST_TAPS} positions"
     batch, groups, places = node.x.shape[0], node.attr("group"), math.prod(node.y.shape[2:])
-    x = pad(op, node.x, {axis: (w.before, w.after) for axis, w in enumerate(along_axes, 2)})
+    x = with_padding(op, node.x, along_axes)
     patches = []
     for taps in product(*(range(w.kernel) for w in along_axes)):
         patch = op.slice(
@@ -75,7 +75,7 @@ def conv_as_matmul(node: Node, op: Builder) -> Outcome:
     rows = math.prod(kernel.shape[1:])
     columns = op.reshape(op.concat(patches, 2), [batch, groups, rows, places])
     result = op.MatMul(op.reshape(kernel, [1, groups, kernel.shape[0] // groups, rows]), columns)
-    return _biased(op, op.reshape(result, node.y.shape), bias)
+    return biased(op, op.reshape(result, node.y.shape), bias)
 
 
 @rule("Conv", "ConvTranspose")
@@ -115,7 +115,7 @@ def crop_after_conv_transpose(node: Node, op: Builder) -> Outcome:
     whole = op.like(node, [*node.inputs[:2], None if extended else bias], **attrs)[0]
     whole = pad(op, whole, {axis: (0, max(-w.after, 0)) for axis, w in enumerate(along_axes, 2)})
     cut = op.slice(whole, {axis: range(w.before, w.before + w.count) for axis, w in enumerate(along_axes, 2)})
-    return _biased(op, cut, bias if extended else None)
+    return biased(op, cut, bias if extended else None)
 
 
 @rule("ConvTranspose")
@@ -125,7 +125,7 @@ def conv_transpose_as_conv(node: Node, op: Builder) -> Outcome:
     for axis, window in enumerate(along_axes, 2):
         x = _spread(op, x, axis, window.stride)
     forward = [_as_forward(window) for window in along_axes]
-    x = pad(op, x, {axis: (w.before, w.after) for axis, w in enumerate(forward, 2)})
+    x = with_padding(op, x, forward)
     inputs, outputs, *taps = kernel.shape
     grouped = op.reshape(_flipped(op, kernel, range(2, x.rank)), [groups, inputs // groups, outputs, math.prod(taps)])
     kernel = op.reshape(op.transpose(grouped, [0, 2, 1, 3]), [groups * outputs, inputs // groups, *taps])
@@ -153,7 +153,3 @@ def _spread(op: Builder, x: Tensor, axis: int, step: int) -> Tensor:
     rows = op.reshape(x, [math.prod(x.shape[:axis]), size, 1, math.prod(x.shape[axis + 1 :])])
     spread = op.reshape(pad(op, rows, {2: (0, step - 1)}), with_size(x.shape, axis, size * step))
     return op.slice(spread, {axis: range((size - 1) * step + 1)})
-
-
-def _biased(op: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
-    return y if bias is None else op.Add(y, on_axis(op, bias, 1, y.rank))

@@ -9,7 +9,7 @@ from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
 from .arranging import pad
 from .layouts import first_taken
-from .windows import Window, placement, windows
+from .windows import Window, placement, windows, with_padding
 
 _LARGEST_KERNEL = 32
 _MOST_TILES = 64
@@ -21,7 +21,7 @@ def pad_before_conv(node: Node, op: Builder) -> Outcome:
     if not any(w.before or w.after for w in along):
         return None
     bare = [replace(w, before=0, after=0) for w in along]
-    x = _padded(op, node.x, along)
+    x = with_padding(op, node.x, along)
     return first_taken(op, [bare], lambda placed: op.like(node, [x, *node.inputs[1:]], **placement(node, placed)))
 
 
@@ -38,7 +38,7 @@ def strides_into_channels(node: Node, op: Builder) -> Outcome:
     along = _image_windows(node)
     if all(w.stride == 1 for w in along) or any(w.dilation > 1 for w in along):
         return None
-    x, kernel = _padded(op, node.x, along), node.inputs[1]
+    x, kernel = with_padding(op, node.x, along), node.inputs[1]
     for axis, window in enumerate(along, 2):
         taps = -(-window.kernel // window.stride)
         x = _folded(op, x, axis, window.count + taps - 1, window.stride)
@@ -50,7 +50,7 @@ def strides_into_channels(node: Node, op: Builder) -> Outcome:
 def conv_in_tiles(node: Node, op: Builder) -> Outcome:
     """The sum of one convolution for each tile of the kernel, with the largest tiles that the target takes."""
     along = _image_windows(node)
-    x = _padded(op, node.x, along)
+    x = with_padding(op, node.x, along)
 
     def operands(tile: Sequence[range]) -> list[Tensor]:
         reach = [
@@ -87,10 +87,6 @@ def _widened(op: Builder, node: Node, size: int) -> Tensor:
     kernel = pad(op, node.inputs[1], {axis: (0, size - w.kernel) for axis, w in enumerate(along, 2)})
     placed = [replace(w, kernel=size, after=w.after + (size - w.kernel) * w.dilation) for w in along]
     return op.like(node, [node.x, kernel, node.input(2)], **placement(node, placed))[0]
-
-
-def _padded(op: Builder, x: Tensor, along: list[Window]) -> Tensor:
-    return pad(op, x, {axis: (w.before, w.after) for axis, w in enumerate(along, 2)})
 
 
 def _folded(op: Builder, x: Tensor, axis: int, steps: int, stride: int) -> Tensor:

@@ -1,5 +1,7 @@
 """Reads operators' parameters into one plain form, whatever spelling the exporter chose."""
 
+from collections.abc import Sequence
+
 from graphfix import Node, Tensor
 
 
@@ -41,3 +43,7 @@ def either_order(node: Node) -> list[tuple[Tensor, Tensor]]:
     """The operands of a commutative operator, both ways round."""
     a, b = node.inputs
     return [(a, b), (b, a)]
+
+
+def broadcasts(small: Sequence[int], large: Sequence[int]) -> bool:
+    return all(size in (1, full) for size, full in zip(small, large, strict=True))

@@ -1,7 +1,5 @@
 """Drops Tile and Expand where the consumer broadcasts, and turns the rest into Concat."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from onnx.numpy_helper import to_array
 
@@ -9,7 +7,7 @@ from graphfix import Builder, Node, Outcome, Tensor, rule
 from graphfix.families import BROADCASTING_OPS
 
 from .arranging import repeated
-from .reading import aligned
+from .reading import aligned, broadcasts
 
 
 @rule(*BROADCASTING_OPS, always=True)
@@ -53,8 +51,4 @@ def _unrepeated_inputs(node: Node) -> list[Tensor]:
 
 def _before_repeat(x: Tensor) -> Tensor:
     repeat = x.made_by("Tile", "Expand")
-    return repeat.x if repeat and _broadcasts(aligned(repeat.x, x.rank), x.shape) else x
-
-
-def _broadcasts(small: Sequence[int], large: Sequence[int]) -> bool:
-    return all(size in (1, full) for size, full in zip(small, large, strict=True))
+    return repeat.x if repeat and broadcasts(aligned(repeat.x, x.rank), x.shape) else x

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
-from .arranging import on_axis
+from .arranging import biased
 
 
 @rule("GridSample")
@@ -51,8 +51,7 @@ def deform_conv_by_gather(node: Node, op: Builder) -> Outcome:
     sampled = sampled if mask is None else op.Mul(sampled, op.reshape(mask, [bands, taps * places, 1]))
     columns = op.reshape(op.transpose(sampled, [0, 2, 1]), [batch, groups, channels // groups * taps, places])
     result = op.MatMul(op.reshape(kernel, [1, groups, kernel.shape[0] // groups, columns.shape[2]]), columns)
-    result = op.reshape(result, node.y.shape)
-    return result if bias is None else op.Add(result, on_axis(op, bias, 1, result.rank))
+    return biased(op, op.reshape(result, node.y.shape), bias)
 
 
 def _sample(op: Builder, x: Tensor, coordinates: Sequence[Tensor], mode: str, padding: str, corners: bool) -> Tensor:

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from graphfix import Node
+from graphfix import Builder, Node, Tensor
+
+from .arranging import pad
 
 
 @dataclass(frozen=True)
@@ -78,3 +80,8 @@ def placement(node: Node, along: list[Window]) -> dict[str, Any]:
 def unit(size: int = 1, dilation: int = 1) -> Window:
     """A window that leaves its axis as it is."""
     return Window(size, 1, 1, dilation, 0, 0, size)
+
+
+def with_padding(op: Builder, x: Tensor, along: list[Window]) -> Tensor:
+    """x with these windows' padding as zeros of its own."""
+    return pad(op, x, {axis: (w.before, w.after) for axis, w in enumerate(along, 2)})

@@ -22,8 +22,6 @@ def choose_toolchains(target: Target, names: bool | str | Iterable[str], for_bin
     """True stands for all of the target's that are installed."""
     if not isinstance(names, bool):
         chosen = [installed_toolchain(name) for name in ([names] if isinstance(names, str) else names)]
-    elif not names and not for_binary:
-        return []
     elif not target.toolchains:
         raise InputError(f"graphfix knows no toolchain for {target.name}, so it cannot ask the vendor.")
     else:

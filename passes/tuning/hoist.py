@@ -4,7 +4,7 @@ from graphfix import Builder, Node, Outcome, Tensor, rule
 from graphfix.families import BROADCASTING_OPS, REDUCE_OPS, UNARY_OPS
 
 from ..arranging import expand
-from ..reading import aligned, permutation, reduced_axes, slice_ranges
+from ..reading import aligned, broadcasts, permutation, reduced_axes, slice_ranges
 
 
 @rule(*UNARY_OPS, *BROADCASTING_OPS, *REDUCE_OPS, "Softmax", "LpNormalization", always=True)
@@ -43,6 +43,4 @@ def _one_copy(op: Builder, x: Tensor) -> Tensor:
     if repeat is None or x.constant:
         return x
     shape = aligned(repeat.x, x.rank)
-    return (
-        op.reshape(repeat.x, shape) if all(size in (1, full) for size, full in zip(shape, x.shape, strict=True)) else x
-    )
+    return op.reshape(repeat.x, shape) if broadcasts(shape, x.shape) else x
