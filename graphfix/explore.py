@@ -83,7 +83,7 @@ def draw(model: ModelLike, name: str, radius: int = 2, input_shapes: Shapes | No
     near, above, below = {named[name]: None}, [named[name]], [named[name]]
     for _ in range(radius):
         above = [x.producer for node in above for x in node.inputs if x.producer and x.producer not in near]
-        below = [reader for node in below for y in node.outputs for reader in y.consumers if reader not in near]
+        below = [reader for node in below for reader in node.readers if reader not in near]
         near |= dict.fromkeys((*above, *below))
     nearest = set(list(near)[:MOST_NODES])
     return Drawing(name, Sketch.of([node for node in graph.nodes if node in nearest], focus=[named[name]]))

@@ -5,7 +5,7 @@ from onnx import helper
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
-from .reading import either_order, pad_widths, slice_ranges
+from .reading import either_order, pad_widths, resizes_whole_frame, slice_ranges
 
 _COMPARED_ELEMENTS = 4096
 
@@ -51,6 +51,13 @@ def skip_whole_slice(node: Node, op: Builder) -> Outcome:
 @rule("Pad", always=True)
 def skip_empty_pad(node: Node, op: Builder) -> Outcome:
     return None if pad_widths(node) else node.x
+
+
+@rule("Resize", always=True)
+def skip_resize_to_same_size(node: Node, op: Builder) -> Outcome:
+    scales = node.input(2)
+    unscaled = node.x.shape == node.y.shape and (scales is None or scales.is_all(1))
+    return node.x if unscaled and resizes_whole_frame(node) else None
 
 
 @rule("Add", "Mul", "Sub", "Div", "Pow", "And", "Or", always=True)

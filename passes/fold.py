@@ -8,10 +8,8 @@ def fold_constants(node: Node, op: Builder) -> Outcome:
     """A stored constant in place of its computation, unless that would inflate the file."""
     if not node.foldable or (node.op == "DequantizeLinear" and not op.target.refuses(node)):
         return None
-    readers = [reader for y in node.outputs for reader in y.consumers]
-    if all(reader.foldable and reader.op != "DequantizeLinear" for reader in readers) and not any(
-        y.is_output for y in node.outputs
-    ):
+    absorbed = all(reader.foldable and reader.op != "DequantizeLinear" for reader in node.readers)
+    if absorbed and not any(y.is_output for y in node.outputs):
         return None  # it goes when its readers are folded
     return op.folded(node)
 

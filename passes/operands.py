@@ -73,4 +73,5 @@ def subtract_the_negative(node: Node, op: Builder) -> Outcome:
 def _twin(op: Builder, x: Tensor) -> Tensor:
     if x.constant:
         return op.copy(x)
-    return op.Not(op.Not(x)) if x.dtype == bool else op.Neg(op.Neg(x))
+    negate = op.Not if x.dtype == bool else op.Neg
+    return op.keep(negate(op.keep(negate(x))))

@@ -34,6 +34,12 @@ def pad_widths(node: Node) -> dict[int, tuple[int, int]]:
     return {axis % node.x.rank: width for axis, width in widths if any(width)}
 
 
+def resizes_whole_frame(node: Node) -> bool:
+    """Whether a Resize stretches all of its input over all of its output."""
+    cropped = node.attr("coordinate_transformation_mode").startswith("tf_")
+    return not cropped and node.attr("keep_aspect_ratio_policy") == "stretch"
+
+
 def aligned(tensor: Tensor, rank: int) -> tuple[int, ...]:
     """The shape as broadcasting sees it."""
     return (1,) * (rank - tensor.rank) + tensor.shape

@@ -62,6 +62,12 @@ def windows(node: Node) -> list[Window]:
     return found
 
 
+def is_pointwise(conv: Node) -> bool:
+    """Whether a Conv only mixes the channels at each position, by constant weights."""
+    constant = all(x.constant for x in conv.inputs[1:] if x.name)
+    return constant and conv.attr("group") == 1 and all(w == unit(w.size, w.dilation) for w in windows(conv))
+
+
 def placement(node: Node, along: list[Window]) -> dict[str, Any]:
     """The attributes that place these windows, each spelt out."""
     attrs = {

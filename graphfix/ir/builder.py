@@ -111,6 +111,12 @@ class Builder:
         """A node that does nothing. Some toolchains lose an Identity between two ports, but none loses a Reshape."""
         return self.Reshape(x, list(x.shape), allowzero=1 if 0 in x.shape else None) if x.static else self.Identity(x)
 
+    def keep(self, y: Tensor) -> Tensor:
+        """Keeps the node that was just emitted for y from being simplified away."""
+        if y.producer in self.emitted:
+            y.producer.kept = True
+        return y
+
     def scalar(self, number: float, like: Tensor) -> Tensor:
         return self.constant(number, like.dtype)
 

@@ -35,6 +35,8 @@ class Node(gs.Node):
     """The rules that led here, each with the signature of the node that it replaced."""
     role = "npu"
     """Which part of a split model it belongs to."""
+    kept = False
+    """Whether a rule spelt it so on purpose. Rules that merely simplify then leave it alone."""
     invalid = ""
     stale = True
     touched = 0
@@ -92,6 +94,10 @@ class Node(gs.Node):
     def y(self) -> Tensor:
         """The first output."""
         return self.outputs[0]
+
+    @property
+    def readers(self) -> list[Node]:
+        return [reader for y in self.outputs for reader in y.consumers]
 
     @property
     def scope(self) -> dict[str, Tensor]:

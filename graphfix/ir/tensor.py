@@ -73,7 +73,7 @@ class Tensor(gs.Tensor):
     def made_by(self, *ops: str) -> Node | None:
         """The producer, if it is one of these operators and rules can read it."""
         node = self.producer
-        return node if node and node.op in ops and node.readable and node.static else None
+        return node if node and node.op in ops and node.readable and node.static and not node.kept else None
 
     def is_all(self, number: float) -> bool:
         return self.constant and bool((self.values == number).all())

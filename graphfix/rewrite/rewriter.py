@@ -95,7 +95,7 @@ class Rewriter:
 
     def _offer(self, node: Node, step: Pass) -> list[Node] | None:
         for rule in () if node.domain else step.rules_for(node.op):
-            if not (rule.any_opset or node.readable):
+            if not rule.any_opset and (not node.readable or (rule.always and node.kept)):
                 continue
             if not (rule.always or self._is_refused(node, rule.fixes)) or not (rule.open_shapes or node.static):
                 continue
@@ -143,7 +143,7 @@ class Rewriter:
         self.journal.rewrite(step.name, rule, region, error)
         lineage = (*node.lineage, (rule.name, None if rule.always else signature(node)))
         for new in region.after:
-            new.lineage, new.role = lineage, node.role
+            new.lineage, new.role, new.kept = lineage, node.role, new.kept or node.kept
         for old, replacement in region.replacements.items():
             if replacement.producer in region.after and not replacement.is_output:
                 replacement.name = old.name  # so that the user still finds their tensors

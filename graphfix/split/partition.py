@@ -44,7 +44,7 @@ def _producers(node: Node) -> list[Node]:
 
 
 def _consumers(node: Node) -> list[Node]:
-    return [reader for y in node.outputs for reader in y.consumers]
+    return node.readers
 
 
 def _closure(nodes: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:

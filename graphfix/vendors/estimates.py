@@ -50,7 +50,7 @@ def costliest_operations(log: str, graph: Graph, origins: Mapping[str, str]) -> 
     for layer in _layers(log):
         earlier = [placed[number] for number in layer.upstream if number in placed]
         if layer.number not in placed and (earlier or first):
-            after = [reader for node in earlier for y in node.outputs for reader in y.consumers] if earlier else first
+            after = [reader for node in earlier for reader in node.readers] if earlier else first
             placed[layer.number] = _nearest(layer, after, set(placed.values())) or (earlier or first)[0]
         name = placed[layer.number].name if layer.number in placed else "?"
         totals[origins.get(name, name), layer.kind, layer.engine] += layer.cycles
@@ -61,7 +61,7 @@ def _nearest(layer: _Layer, start: Sequence[Node], taken: set[Node]) -> Node | N
     ops = next((ops.split() for word, ops in _ORIGINS.items() if re.search(word, layer.kind)), None)
     seen, queue = dict.fromkeys(start), deque(start)
     while queue and len(seen) < _REACH:
-        for reader in (reader for y in queue.popleft().outputs for reader in y.consumers if reader not in seen):
+        for reader in (reader for reader in queue.popleft().readers if reader not in seen):
             seen[reader] = None
             queue.append(reader)
     structural = {op for listed in _ORIGINS.values() for op in listed.split()} - {"Add", "MatMul"}

@@ -171,6 +171,11 @@ def _normalizations() -> Iterator[Form]:
                 g=gain,
                 b=gain + 1,
             )
+    for before in ("Conv(x, w)", "Mul(x, w)"):
+        for axis in (1, 2, 3):
+            for after in ("y = Div(h, n)", "d = Div(h, n); y = Add(d, n)"):
+                text = f"h = {before}; n = ReduceL2(h, a); {after}"
+                yield _form(text, w=weights(3, 3, 1, 1) if "Conv" in before else weights(3, 1, 1), a=[axis])
     yield _form("y = LRN<size=3, alpha=0.5>(x)", x=LARGER)
     yield _form("y = MeanVarianceNormalization(x)")
 

@@ -17,7 +17,7 @@ def fold_into_weights_before(node: Node, op: Builder) -> Outcome:
     """A run of scales and shifts is taken at its last node, so that the weights are rewritten once."""
     run = finished_run(node)
     layer = run and run.x.made_by("Conv", "ConvTranspose", "Gemm", "MatMul")
-    if not run or not layer or run.x.uses > 1 or not _has_constant_weights(layer):
+    if not run or not layer or run.x.uses > 1 or not has_constant_weights(layer):
         return None
     vectors = run.along(1 if "Conv" in layer.op else run.x.rank - 1)
     if vectors is None:
@@ -43,7 +43,7 @@ def fold_into_weights_after(node: Node, op: Builder) -> Outcome:
     last = node.x.made_by(*AFFINE_OPS)
     run = last and node.x.uses == 1 and run_ending_at(last)
     vectors = run and run.along(1)
-    if not run or not vectors or not _has_constant_weights(node):
+    if not run or not vectors or not has_constant_weights(node):
         return None
     weights, bias, groups = node.inputs[1].values, node.input(2), node.attr("group")
     padded = any(node.attr("pads", [])) or node.attr("auto_pad").startswith("SAME")
@@ -77,7 +77,7 @@ def compute_before_reshaping(node: Node, op: Builder) -> Outcome:
 def convolve_only_these_filters(node: Node, op: Builder) -> Outcome:
     """One convolution for each Slice of its channels, if some go unused or a part has a scale of its own to fold."""
     conv = node.x.made_by("Conv")
-    if conv is None or conv.attr("group") > 1 or not _has_constant_weights(conv) or node.x.is_output:
+    if conv is None or conv.attr("group") > 1 or not has_constant_weights(conv) or node.x.is_output:
         return None
     cuts = [slice_ranges(n) if n.op == "Slice" and n.readable and n.static else {} for n in node.x.consumers]
     if any(list(cut) != [1] for cut in cuts):
@@ -90,7 +90,7 @@ def convolve_only_these_filters(node: Node, op: Builder) -> Outcome:
     return op.like(conv, [conv.x, *(op.slice(constant, own) for constant in conv.inputs[1:] if constant.name)])
 
 
-def _has_constant_weights(layer: Node) -> bool:
+def has_constant_weights(layer: Node) -> bool:
     constant = all(x.constant for x in layer.inputs[1:] if x.name)
     matrix = layer.inputs[1].rank == 2 and layer.inputs[1].size <= LARGEST_MATRIX
     return constant and not layer.x.constant and (matrix or "Conv" in layer.op)

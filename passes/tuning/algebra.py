@@ -7,6 +7,8 @@ import numpy as np
 from graphfix import Builder, Node, Outcome, limits, rule
 
 from ..reading import either_order
+from ..windows import is_pointwise
+from .affine import LARGEST_MATRIX, has_constant_weights
 from .runs import AFFINE_OPS, affine_step, ends_a_fused_form, finished_run
 
 
@@ -45,3 +47,23 @@ def factor_out_gate(node: Node, op: Builder) -> Outcome:
             if same is x and gate.size < x.size and x.dtype.kind == "f":
                 return op.Mul(x, op.Add(gate, 1))
     return None
+
+
+@rule("Conv", always=True)
+def multiply_weights_first(node: Node, op: Builder) -> Outcome:
+    """A convolution and the 1×1 one after it as one, where that takes no more products."""
+    reshape = node.x.made_by("Reshape")
+    first = (reshape.x if reshape else node.x).made_by("Conv")
+    if first is None or max(node.x.uses, first.y.uses) > 1 or first.y.shape[:2] != node.x.shape[:2]:
+        return None
+    if first.attr("group") > 1 or not has_constant_weights(first) or not is_pointwise(node):
+        return None
+    inner, outer, filters = first.inputs[1], node.inputs[1], node.y.shape[1]
+    if not filters * math.prod(inner.shape[1:]) <= inner.size + outer.size <= LARGEST_MATRIX:
+        return None
+    mixing = outer.values.reshape(outer.shape[:2])
+    before, after = (
+        np.zeros(conv.y.shape[1]) if conv.input(2) is None else conv.inputs[2].values for conv in (first, node)
+    )
+    merged = op.like(first, [first.x, np.tensordot(mixing, inner.values, 1), mixing @ before + after])[0]
+    return op.reshape(merged, node.y.shape)

@@ -14,9 +14,7 @@ from .runs import AFFINE_OPS, finished_run
 # The cores run a depthwise convolution as a dense one, so its cost grows with (channels × kernel side)².
 # This product balances that against the fixed cost of one more operation.
 _BEST_CHANNELS_TIMES_SIDE = 346
-_WIDEST_UNSTRIDED = 128
-_FITS_ON_CHIP = 1 << 20
-_WORTH_AN_OPERATION = 8192
+WORTH_AN_OPERATION = 8192
 _LARGEST_PLANE = 4096
 
 
@@ -35,28 +33,6 @@ def give_row_kernel_height(node: Node, op: Builder) -> Outcome:
         return None
     taller = Window(size=1, kernel=2, stride=row.stride, dilation=1, before=0, after=1, count=1)
     return op.like(node, [x, pad(op, kernel, {2: (0, 1)}), node.input(2)], **placement(node, [taller, row]))
-
-
-@rule("Conv", always=True)
-def stride_after_conv(node: Node, op: Builder) -> Outcome:
-    """The compiler reshuffles a strided input on the shaders. With few filters, it is cheaper to compute all."""
-    x, filters = node.x, node.y.shape[1]
-    if node.attr("strides") != [2, 2] or node.attr("group") > 1 or node.attr("auto_pad") != "NOTSET":
-        return None
-    few = filters <= min(2 * x.shape[1], _WIDEST_UNSTRIDED) and set(node.inputs[1].shape[2:]) <= {2, 3}
-    if not few or x.size < _WORTH_AN_OPERATION or 4 * node.y.size > _FITS_ON_CHIP:
-        return None
-    return op.AveragePool(op.like(node, node.inputs, strides=[1, 1])[0], kernel_shape=[1, 1], strides=[2, 2])
-
-
-@rule("Conv", always=True)
-def one_way_stride_by_slice(node: Node, op: Builder) -> Outcome:
-    """The cores stride a depthwise convolution for nothing, but only along both axes at once."""
-    strides = node.attr("strides")
-    if strides not in ([1, 2], [2, 1]) or node.attr("group") != node.x.shape[1] or node.attr("auto_pad") != "NOTSET":
-        return None
-    whole, axis = op.like(node, node.inputs, strides=[1, 1])[0], 2 + strides.index(2)
-    return op.slice(whole, {axis: range(0, whole.shape[axis], 2)})
 
 
 @rule("Conv", always=True)
@@ -104,10 +80,36 @@ def plane_mean_as_conv(node: Node, op: Builder) -> Outcome:
     return op.reshape(op.Conv(turned, np.full([1, area, 1, 1], 1 / area), [0], kernel_shape=[1, 1]), node.y.shape)
 
 
+@rule("ReduceL2", "ReduceSum", always=True)
+def channel_sum_as_conv(node: Node, op: Builder) -> Outcome:
+    x = node.x
+    if (
+        x.rank != 4
+        or x.shape[0] != 1
+        or x.dtype.kind != "f"
+        or x.size < WORTH_AN_OPERATION
+        or reduced_axes(node) != [1]
+    ):
+        return None
+    terms = op.Mul(x, x) if node.op == "ReduceL2" else x
+    total = op.Conv(terms, np.ones([1, x.shape[1], 1, 1]), [0], kernel_shape=[1, 1])
+    return op.reshape(op.Sqrt(total) if node.op == "ReduceL2" else total, node.y.shape)
+
+
+@rule("Add", always=True)
+def add_as_images(node: Node, op: Builder) -> Outcome:
+    """The cores add tensors of rank 4. Others, such as a transformer's residuals, go to the shaders."""
+    y = node.y
+    alike = all(x.shape == y.shape and not x.constant for x in node.inputs)
+    if y.rank != 3 or y.dtype.kind != "f" or y.size < WORTH_AN_OPERATION // 2 or not alike:
+        return None
+    return op.reshape(op.Add(*(op.reshape(x, [1, *y.shape]) for x in node.inputs)), y.shape)
+
+
 @rule(*AFFINE_OPS, always=True)
 def scale_by_conv(node: Node, op: Builder) -> Outcome:
     """A scale and shift that could not be folded, as a 1×1 depthwise convolution rather than on the shaders."""
-    run = finished_run(node) if node.y.rank == 4 and node.y.size >= _WORTH_AN_OPERATION else None
+    run = finished_run(node) if node.y.rank == 4 and node.y.size >= WORTH_AN_OPERATION else None
     vectors = run and run.along(1)
     if not run or not vectors or node.y.shape[0] != 1:
         return None

@@ -44,8 +44,6 @@ def split_by_cuts(node: Node, op: Builder) -> Outcome:
 @rule(*_ELEMENTWISE_OPS, always=True)
 def compute_before_transposing(node: Node, op: Builder) -> Outcome:
     """If every computed operand is transposed alike, and nothing but such work needs it transposed."""
-    if node.op == "Neg" and node.y.rank == 2 and any(reader.op == "Neg" for reader in node.y.consumers):
-        return None  # `separate_operands` put this pair here, to keep a Reshape away from a product
     views: dict[Tensor, View] = {}
     for x in (x for x in node.inputs if x.name and not x.constant):
         view = view_of(x) if x.shape == node.y.shape and _only_read_by(x, _ELEMENTWISE_OPS) else None

@@ -46,7 +46,7 @@ def run_ending_at(node: Node) -> Affine | None:
 
 def affine_step(node: Node) -> Affine | None:
     """One node, if it scales or shifts a float tensor by finite constants that vary along at most one axis."""
-    if node.op not in AFFINE_OPS or not node.readable or not node.static or node.y.dtype != np.float32:
+    if node.op not in AFFINE_OPS or node.kept or not node.readable or not node.static or node.y.dtype != np.float32:
         return None
     if any(reader.op in STEP_OPS for reader in node.y.consumers):
         return None  # there another rounding could change the result outright
@@ -61,8 +61,6 @@ def affine_step(node: Node) -> Affine | None:
     x = computed[0]
     one = np.ones([1] * x.rank, np.float32)
     if node.op == "Neg":
-        if x.made_by("Neg") or any(reader.op == "Neg" for reader in node.y.consumers):
-            return None  # a pair is there to keep two nodes apart
         return Affine(x, -one, 0 * one)
     if node.op == "BatchNormalization":
         if x is not node.x or node.attr("training_mode") or x.rank < 2:

@@ -1,10 +1,14 @@
 """Convolves before an upsampling rather than after it."""
 
+from functools import reduce
 from itertools import product
 
 import numpy as np
 
-from graphfix import Builder, Node, Outcome, rule
+from graphfix import Builder, Node, Outcome, Tensor, rule
+
+from ..reading import resizes_whole_frame
+from ..windows import is_pointwise
 
 
 @rule("Conv", always=True)
@@ -27,6 +31,24 @@ def convolve_before_upsampling(node: Node, op: Builder) -> Outcome:
     return op.DepthToSpace(blocks, blocksize=2, mode="CRD")
 
 
+@rule("Conv", always=True)
+def mix_channels_before_upsampling(node: Node, op: Builder) -> Outcome:
+    """A 1×1 convolution over joined feature maps, as a sum in which each map is convolved while it is small."""
+    concat, filters = node.x.made_by("Concat"), node.y.shape[1]
+    if concat is None or concat.axis != 1 or node.x.uses > 1 or not is_pointwise(node):
+        return None
+    resizes = [_upsampling(part) if part.shape[1] >= filters else None for part in concat.inputs]
+    if not any(resizes) or resizes.count(None) > 1:  # each further sum would cost more than its Concat
+        return None
+    kernels = np.split(node.inputs[1].values, np.cumsum([part.shape[1] for part in concat.inputs[:-1]]), 1)
+    terms: list[Tensor] = []
+    for part, resize, kernel in zip(concat.inputs, resizes, kernels, strict=True):
+        bias = np.zeros(filters) if terms or node.input(2) is None else node.inputs[2]
+        mixed = op.like(node, [resize.x if resize else part, kernel, bias])[0]
+        terms.append(op.like(resize, [mixed, None, None, node.y.shape], axes=None)[0] if resize else mixed)
+    return reduce(op.Add, terms)
+
+
 @rule("Relu", "Clip", always=True)
 def activate_before_rearranging(node: Node, op: Builder) -> Outcome:
     """There the convolution does it for nothing."""
@@ -34,6 +56,16 @@ def activate_before_rearranging(node: Node, op: Builder) -> Outcome:
     if shuffle is None or max(node.x.uses, shuffle.x.uses) > 1 or not shuffle.x.made_by("Conv"):
         return None
     return op.like(shuffle, op.like(node, [shuffle.x, *node.inputs[1:]]))
+
+
+def _upsampling(y: Tensor) -> Node | None:
+    """The Resize that makes y alone, if it enlarges the rows and columns by whole factors."""
+    resize = y.made_by("Resize")
+    if resize is None or y.uses > 1 or y.shape[:2] != resize.x.shape[:2] or not resizes_whole_frame(resize):
+        return None
+    scales = resize.input(2)
+    whole = scales is None or (scales.constant and not (scales.values % 1).any())
+    return resize if whole and y.size > resize.x.size else None
 
 
 def _doubles_pixels(resize: Node) -> bool:

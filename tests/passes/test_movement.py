@@ -87,6 +87,13 @@ def test_idle_repeated_and_dead_nodes_go():
     assert operators(fixed(rules, text, outputs=["y"], x=(1, 4), **constants)) == {"Add": 1, "Mul": 1}
 
 
+@pytest.mark.parametrize("size", ["s", '"", n'])
+def test_a_resize_to_the_same_size_goes(size):
+    text = f'r = Resize<mode="linear">(x, "", {size}); y = Relu(r)'
+    result = fixed(cleanup.skip_resize_to_same_size, text, x=(1, 2, 3, 4), s=[1.0, 1, 1, 1], n=[1, 2, 3, 4])
+    assert operators(result) == {"Relu": 1}
+
+
 def in_high_rank(rule, text, shape, **tensors):
     result = fixed(
         rule, f"t = Reshape(x, s); {text}; y = Flatten(u)", x=(1, math.prod(shape)), s=list(shape), **tensors

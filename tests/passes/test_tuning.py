@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 from graphfix.passes.operands import separate_operands
-from graphfix.passes.tuning import affine, algebra, engines, fused, hoist, layout, pointwise, subpixel
+from graphfix.passes.tuning import affine, algebra, engines, fused, hoist, layout, pointwise, strides, subpixel
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import fixed, operators, profile, shapes
@@ -132,14 +132,61 @@ def test_tables_are_stacked_column_by_column():
             (1, 200, 6, 6),
             (200, 1, 5, 5),
         ),
-        (engines.stride_after_conv, "y = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w, b)", (1, 8, 33, 34), (8, 8, 3, 3)),
-        (engines.one_way_stride_by_slice, "y = Conv<strides=[2,1], group=4>(x, w, b)", (1, 4, 8, 5), (4, 1, 3, 3)),
+        (strides.one_way_stride_by_slice, "y = Conv<strides=[2,1], group=4>(x, w, b)", (1, 4, 8, 5), (4, 1, 3, 3)),
         (engines.give_row_kernel_height, "y = Conv<strides=[2], pads=[1,1]>(x, w, b)", (1, 4, 9), (4, 4, 3)),
+        (engines.channel_sum_as_conv, "y = ReduceL2(x, i)", (1, 8, 32, 33), (1,)),
+        (engines.channel_sum_as_conv, "y = ReduceSum<keepdims=0>(x, i)", (1, 8, 32, 33), (1,)),
+        (engines.add_as_images, "t = Tanh(x); y = Add(t, x)", (1, 70, 64), (1,)),
         (engines.plane_mean_as_conv, "y = GlobalAveragePool(x)", (1, 120, 7, 7), (1,)),
     ],
 )
 def test_work_moves_onto_the_convolution_cores(rules, text, shape, kernel):
-    fixed(rules, text, x=shape, w=weights(*kernel), b=weights(kernel[0]))
+    fixed(rules, text, x=shape, w=weights(*kernel), b=weights(kernel[0]), i=[1])
+
+
+@given(st.sampled_from([32, 33]), st.sampled_from([33, 34]), st.integers(0, 1))
+def test_a_stride_with_few_filters_follows_its_convolution(rows, columns, pad):
+    text = f"y = Conv<strides=[2,2], pads={[pad] * 4}>(x, w, b)"
+    fixed(strides.stride_after_conv, text, x=(1, 8, rows, columns), w=weights(8, 8, 3, 3), b=weights(8))
+
+
+@given(shapes(2, 2, 91, 94), shapes(2, 2, 3, 7), st.integers(2, 3), st.sampled_from([1, 3]))
+def test_a_stride_with_many_filters_precedes_its_convolution(image, kernel, pad, channels):
+    text = f"y = Conv<strides=[2,2], pads={[pad] * 4}>(x, w, b)"
+    fixed(strides.stride_before_conv, text, x=(1, channels, *image), w=weights(8, channels, *kernel), b=weights(8))
+
+
+@given(st.permutations(range(4)))
+def test_the_corners_of_a_focus_layer_are_read_at_once(order):
+    cuts = "; ".join(f"c{corner} = Slice(x, s{corner}, e, a, two)" for corner in order)
+    text = f"{cuts}; c = Concat<axis=1>({', '.join(f'c{corner}' for corner in order)}); y = Conv(c, w)"
+    constants = {f"s{corner}": list(divmod(corner, 2)) for corner in order} | {"e": [9, 9], "a": [2, 3], "two": [2, 2]}
+    result = fixed(strides.gather_corners_by_conv, text, x=(1, 3, 6, 8), w=weights(5, 12, 3, 3), **constants)
+    assert operators(result) == {"Conv": 2}
+
+
+@given(st.sampled_from([(1, 1), (3, 3), (2, 1)]), st.sampled_from(["", ", b"]), st.sampled_from(["", ", c"]))
+def test_two_convolutions_without_an_activation_become_one(kernel, first_bias, second_bias):
+    text = f"h = Conv<pads=[1,0,1,1]>(x, w{first_bias}); y = Conv(h, v{second_bias})"
+    constants = {"w": weights(6, 3, *kernel), "b": weights(6), "v": weights(4, 6, 1, 1), "c": weights(4)}
+    assert operators(fixed(algebra.multiply_weights_first, text, x=(1, 3, 5, 5), **constants)) == {"Conv": 1}
+
+
+@given(st.sampled_from(["nearest", "linear"]), st.sampled_from(["half_pixel", "align_corners"]), st.permutations("uvz"))
+def test_joined_maps_are_mixed_before_their_upsampling(mode, corners, order):
+    resize = f'Resize<mode="{mode}", coordinate_transformation_mode="{corners}">'
+    text = f'u = {resize}(x, "", s); v = {resize}(t, "", "", n); c = Concat<axis=1>({", ".join(order)})'
+    constants = {"s": [1.0, 1, 2, 2], "n": [1, 4, 8, 8], "w": weights(3, 10, 1, 1), "b": weights(3)}
+    inputs = {"x": (1, 4, 4, 4), "t": (1, 4, 2, 2), "z": (1, 2, 8, 8)}
+    fixed(subpixel.mix_channels_before_upsampling, f"{text}; y = Conv(c, w, b)", **inputs, **constants)
+
+
+@pytest.mark.parametrize(("before", "fuses"), [("Conv(x, w)", True), ("Tanh(x)", False)])
+def test_a_normalization_is_spelt_for_fusing_only_after_a_convolution(before, fuses):
+    original = model(f"h = {before}; n = ReduceL2(h, a); y = Div(h, n)", x=(1, 4, 3, 3), w=weights(4, 4, 1, 1), a=[1])
+    result = graphfix.run(original, "vim3")
+    assert result.ready
+    assert ("Unsqueeze" in operators(result.model)) == fuses
 
 
 def test_a_convolution_moves_before_its_upsampling():
@@ -158,4 +205,5 @@ def test_tuning_runs_only_where_a_profile_asks(tmp_path):
 def test_a_transposed_flattening_stays_apart_from_the_products_that_share_it():
     text = "t = Transpose<perm=[0, 2, 1]>(x); f = Flatten<axis=0>(t); y = MatMul(f, v); z = MatMul(f, w)"
     result = fixed(separate_operands, text, x=(1, 2, 6), v=weights(12, 4), w=weights(12, 2))
-    assert operators(result)["Neg"] == 2
+    made_by = {node.output[0]: node.op_type for node in result.graph.node}
+    assert [made_by[node.input[0]] for node in result.graph.node if node.op_type in ("MatMul", "Gemm")] == ["Neg"] * 2
