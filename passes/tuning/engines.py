@@ -1,14 +1,16 @@
 """Moves work onto the convolution cores, in the shapes that they do cheaply."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from graphfix import Builder, Node, Outcome, rule
+from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from ..arranging import pad
-from ..reading import reduced_axes
+from ..reading import permutation, reduced_axes
 from ..windows import Window, placement, windows
+from .affine import has_constant_weights
 from .runs import AFFINE_OPS, finished_run
 
 # The cores run a depthwise convolution as a dense one, so its cost grows with (channels × kernel side)².
@@ -31,8 +33,10 @@ def give_row_kernel_height(node: Node, op: Builder) -> Outcome:
     row = windows(node)[1]
     if row.dilation > 1 or row.stride > 2 or not kernel.constant:
         return None
-    taller = Window(size=1, kernel=2, stride=row.stride, dilation=1, before=0, after=1, count=1)
-    return op.like(node, [x, pad(op, kernel, {2: (0, 1)}), node.input(2)], **placement(node, [taller, row]))
+    taller = Window(size=1, kernel=2, stride=1, dilation=1, before=0, after=1, count=1)
+    along = placement(node, [taller, replace(row, stride=1)])
+    whole = op.like(node, [x, pad(op, kernel, {2: (0, 1)}), node.input(2)], **along)[0]
+    return op.slice(whole, {3: range(0, whole.shape[3], row.stride)})
 
 
 @rule("Conv", always=True)
@@ -62,16 +66,28 @@ def activate_before_concat(node: Node, op: Builder) -> Outcome:
     return op.concat([op.like(node, [part, *node.inputs[1:]])[0] for part in concat.inputs], concat.axis)
 
 
+@rule("Conv", always=True)
+def gate_by_relu6(node: Node, op: Builder) -> Outcome:
+    """A convolution clips to 6 for nothing, but not to 1. The one that reads the gated tensor takes the 6 back out."""
+    gating = node.x.made_by("Mul")
+    if gating is None or node.x.uses > 1 or not has_constant_weights(node):
+        return None
+    for gate in gating.inputs:
+        clip = gate.made_by("Clip")
+        if clip is None or max(gate.uses, clip.x.uses) > 1 or not clip.x.made_by("Conv") or len(clip.inputs) < 3:
+            continue
+        if clip.inputs[1].is_all(0) and clip.inputs[2].is_all(1):
+            sixfold = op.Clip(op.Mul(clip.x, 6), 0, 6)
+            gated = op.Mul(*(sixfold if x is gate else x for x in gating.inputs))
+            return op.like(node, [gated, node.inputs[1].values / 6, node.input(2)])
+    return None
+
+
 @rule("GlobalAveragePool", "ReduceMean", always=True)
 def plane_mean_as_conv(node: Node, op: Builder) -> Outcome:
     """With the positions as channels. Left alone, it becomes a very wide depthwise convolution."""
     x = node.x
-    if (
-        x.rank != 4
-        or x.shape[0] != 1
-        or x.dtype.kind != "f"
-        or (node.op == "ReduceMean" and reduced_axes(node) != [2, 3])
-    ):
+    if not _is_one_image(x) or (node.op == "ReduceMean" and reduced_axes(node) != [2, 3]):
         return None
     channels, area = x.shape[1], x.shape[2] * x.shape[3]
     if area > _LARGEST_PLANE or channels * math.sqrt(area) < 2 * _BEST_CHANNELS_TIMES_SIDE:
@@ -82,18 +98,14 @@ def plane_mean_as_conv(node: Node, op: Builder) -> Outcome:
 
 @rule("ReduceL2", "ReduceSum", always=True)
 def channel_sum_as_conv(node: Node, op: Builder) -> Outcome:
-    x = node.x
-    if (
-        x.rank != 4
-        or x.shape[0] != 1
-        or x.dtype.kind != "f"
-        or x.size < WORTH_AN_OPERATION
-        or reduced_axes(node) != [1]
-    ):
+    """Also where the channels were moved to another axis first."""
+    turned = node.x.made_by("Transpose")
+    x, perm = (turned.x, permutation(turned)) if turned else (node.x, list(range(node.x.rank)))
+    if not _is_one_image(x) or x.size < WORTH_AN_OPERATION or [perm[axis] for axis in reduced_axes(node)] != [1]:
         return None
     terms = op.Mul(x, x) if node.op == "ReduceL2" else x
     total = op.Conv(terms, np.ones([1, x.shape[1], 1, 1]), [0], kernel_shape=[1, 1])
-    return op.reshape(op.Sqrt(total) if node.op == "ReduceL2" else total, node.y.shape)
+    return op.reshape(op.transpose(op.Sqrt(total) if node.op == "ReduceL2" else total, perm), node.y.shape)
 
 
 @rule("Add", always=True)
@@ -117,3 +129,7 @@ def scale_by_conv(node: Node, op: Builder) -> Outcome:
     if not ((scale != 1).any() and shift.any()):
         return None
     return op.Conv(run.x, scale.reshape(-1, 1, 1, 1), shift, group=len(scale), kernel_shape=[1, 1])
+
+
+def _is_one_image(x: Tensor) -> bool:
+    return x.rank == 4 and x.shape[0] == 1 and x.dtype.kind == "f"

@@ -136,6 +136,13 @@ def test_tables_are_stacked_column_by_column():
         (engines.give_row_kernel_height, "y = Conv<strides=[2], pads=[1,1]>(x, w, b)", (1, 4, 9), (4, 4, 3)),
         (engines.channel_sum_as_conv, "y = ReduceL2(x, i)", (1, 8, 32, 33), (1,)),
         (engines.channel_sum_as_conv, "y = ReduceSum<keepdims=0>(x, i)", (1, 8, 32, 33), (1,)),
+        (engines.channel_sum_as_conv, "t = Transpose<perm=[3,1,0,2]>(x); y = ReduceL2(t, i)", (1, 8, 32, 33), (1,)),
+        (
+            engines.gate_by_relu6,
+            "c = Conv(x, w, b); g = HardSigmoid<alpha=0.9>(c); m = Mul(g, x); y = Conv(m, w, b)",
+            (1, 4, 6, 6),
+            (4, 4, 1, 1),
+        ),
         (engines.add_as_images, "t = Tanh(x); y = Add(t, x)", (1, 70, 64), (1,)),
         (engines.plane_mean_as_conv, "y = GlobalAveragePool(x)", (1, 120, 7, 7), (1,)),
     ],
