@@ -1,6 +1,7 @@
 """Moves work onto the convolution cores, in the shapes that they do cheaply."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,9 +35,7 @@ def give_row_kernel_height(node: Node, op: Builder) -> Outcome:
     if row.dilation > 1 or row.stride > 2 or not kernel.constant:
         return None
     taller = Window(size=1, kernel=2, stride=1, dilation=1, before=0, after=1, count=1)
-    along = placement(node, [taller, replace(row, stride=1)])
-    whole = op.like(node, [x, pad(op, kernel, {2: (0, 1)}), node.input(2)], **along)[0]
-    return op.slice(whole, {3: range(0, whole.shape[3], row.stride)})
+    return unstrided(op, node, [x, pad(op, kernel, {2: (0, 1)}), node.input(2)], [taller, row])
 
 
 @rule("Conv", always=True)
@@ -129,6 +128,12 @@ def scale_by_conv(node: Node, op: Builder) -> Outcome:
     if not ((scale != 1).any() and shift.any()):
         return None
     return op.Conv(run.x, scale.reshape(-1, 1, 1, 1), shift, group=len(scale), kernel_shape=[1, 1])
+
+
+def unstrided(op: Builder, conv: Node, inputs: Sequence[Tensor | None], along: list[Window]) -> Tensor:
+    """Computes every position, and slices. A strided pooling would be a little cheaper, but rounds to 8 bits again."""
+    whole = op.like(conv, inputs, **placement(conv, [replace(w, stride=1) for w in along]))[0]
+    return op.slice(whole, {axis: range(0, whole.shape[axis], w.stride) for axis, w in enumerate(along, 2)})
 
 
 def _is_one_image(x: Tensor) -> bool:

@@ -1,14 +1,12 @@
 """Keeps strides on the convolution cores. They stride a depthwise convolution for nothing, and no other."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from ..reading import slice_ranges
 from ..windows import Window, placement, windows
-from .engines import WORTH_AN_OPERATION
+from .engines import WORTH_AN_OPERATION, unstrided
 
 _WIDEST = 128
 _FITS_ON_CHIP = 1 << 20
@@ -36,12 +34,7 @@ def stride_after_conv(node: Node, op: Builder) -> Outcome:
         return None
     if node.y.shape[1] > min(2 * node.x.shape[1], _WIDEST) or 4 * node.y.size > _FITS_ON_CHIP:
         return None
-    # With an odd number of rows or columns, the pooling would be reshuffled instead.
-    along = [replace(w, stride=1, after=2 * w.count - 1 + w.span - w.before - w.size) for w in windows(node)]
-    if min(w.after for w in along) < 0:
-        return None
-    whole = op.like(node, node.inputs, **placement(node, along))[0]
-    return op.AveragePool(whole, kernel_shape=[1, 1], strides=[2, 2])
+    return unstrided(op, node, node.inputs, windows(node))
 
 
 @rule("Conv", always=True)
@@ -64,10 +57,9 @@ def stride_before_conv(node: Node, op: Builder) -> Outcome:
 def one_way_stride_by_slice(node: Node, op: Builder) -> Outcome:
     """A depthwise convolution's stride is free only along both axes at once."""
     strides = node.attr("strides")
-    if strides not in ([1, 2], [2, 1]) or node.attr("group") != node.x.shape[1] or node.attr("auto_pad") != "NOTSET":
+    if strides not in ([1, 2], [2, 1]) or node.attr("group") != node.x.shape[1]:
         return None
-    whole, axis = op.like(node, node.inputs, strides=[1, 1])[0], 2 + strides.index(2)
-    return op.slice(whole, {axis: range(0, whole.shape[axis], 2)})
+    return unstrided(op, node, node.inputs, windows(node))
 
 
 def _is_dense(conv: Node) -> bool:

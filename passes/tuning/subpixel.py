@@ -52,10 +52,10 @@ def mix_channels_before_upsampling(node: Node, op: Builder) -> Outcome:
 @rule("Relu", "Clip", always=True)
 def activate_before_rearranging(node: Node, op: Builder) -> Outcome:
     """There the convolution does it for nothing."""
-    shuffle = node.x.made_by("DepthToSpace")
+    shuffle = node.x.made_by("DepthToSpace", "Slice")
     if shuffle is None or max(node.x.uses, shuffle.x.uses) > 1 or not shuffle.x.made_by("Conv"):
         return None
-    return op.like(shuffle, op.like(node, [shuffle.x, *node.inputs[1:]]))
+    return op.like(shuffle, [*op.like(node, [shuffle.x, *node.inputs[1:]]), *shuffle.inputs[1:]])
 
 
 def _upsampling(y: Tensor) -> Node | None:

@@ -153,8 +153,9 @@ def test_work_moves_onto_the_convolution_cores(rules, text, shape, kernel):
 
 @given(st.sampled_from([32, 33]), st.sampled_from([33, 34]), st.integers(0, 1))
 def test_a_stride_with_few_filters_follows_its_convolution(rows, columns, pad):
-    text = f"y = Conv<strides=[2,2], pads={[pad] * 4}>(x, w, b)"
-    fixed(strides.stride_after_conv, text, x=(1, 8, rows, columns), w=weights(8, 8, 3, 3), b=weights(8))
+    text = f"c = Conv<strides=[2,2], pads={[pad] * 4}>(x, w, b); y = Relu(c)"
+    result = fixed(strides.stride_after_conv, text, x=(1, 8, rows, columns), w=weights(8, 8, 3, 3), b=weights(8))
+    assert [node.op_type for node in result.graph.node] == ["Conv", "Relu", "Slice"]
 
 
 @given(shapes(2, 2, 91, 94), shapes(2, 2, 3, 7), st.integers(2, 3), st.sampled_from([1, 3]))
