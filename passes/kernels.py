@@ -9,7 +9,7 @@ from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
 from .arranging import pad
 from .layouts import first_taken
-from .windows import Window, placement, windows, with_padding
+from .windows import Window, phases_as_channels, placement, windows, with_padding
 
 _LARGEST_KERNEL = 32
 _MOST_TILES = 64
@@ -41,8 +41,8 @@ def strides_into_channels(node: Node, op: Builder) -> Outcome:
     x, kernel = with_padding(op, node.x, along), node.inputs[1]
     for axis, window in enumerate(along, 2):
         taps = -(-window.kernel // window.stride)
-        x = _folded(op, x, axis, window.count + taps - 1, window.stride)
-        kernel = _folded(op, kernel, axis, taps, window.stride)
+        x = phases_as_channels(op, x, axis, window.count + taps - 1, window.stride)
+        kernel = phases_as_channels(op, kernel, axis, taps, window.stride)
     return op.Conv(x, kernel, node.input(2), group=node.attr("group"), kernel_shape=kernel.shape[2:])
 
 
@@ -87,15 +87,3 @@ def _widened(op: Builder, node: Node, size: int) -> Tensor:
     kernel = pad(op, node.inputs[1], {axis: (0, size - w.kernel) for axis, w in enumerate(along, 2)})
     placed = [replace(w, kernel=size, after=w.after + (size - w.kernel) * w.dilation) for w in along]
     return op.like(node, [node.x, kernel, node.input(2)], **placement(node, placed))[0]
-
-
-def _folded(op: Builder, x: Tensor, axis: int, steps: int, stride: int) -> Tensor:
-    """The first `steps` steps along one axis of an image, with each channel followed by its other phases."""
-    batch, channels, rows, columns = x.shape
-    size, length = x.shape[axis], steps * stride
-    x = pad(op, op.slice(x, {axis: range(min(size, length))}), {axis: (0, max(length - size, 0))})
-    if axis == 2:
-        phases = op.transpose(op.reshape(x, [batch * channels, steps, stride, columns]), [0, 2, 1, 3])
-        return op.reshape(phases, [batch, channels * stride, steps, columns])
-    phases = op.transpose(op.reshape(x, [batch * channels, rows, steps, stride]), [0, 3, 1, 2])
-    return op.reshape(phases, [batch, channels * stride, rows, steps])

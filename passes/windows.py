@@ -1,6 +1,7 @@
 """Where the windows of a convolution or a pooling lie."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -91,3 +92,21 @@ def unit(size: int = 1, dilation: int = 1) -> Window:
 def with_padding(op: Builder, x: Tensor, along: list[Window]) -> Tensor:
     """x with these windows' padding as zeros of its own."""
     return pad(op, x, {axis: (w.before, w.after) for axis, w in enumerate(along, 2)})
+
+
+def unstrided(op: Builder, conv: Node, inputs: Sequence[Tensor | None], along: list[Window]) -> Tensor:
+    """Computes every position, and slices. A strided pooling would be a little cheaper, but rounds to 8 bits again."""
+    whole = op.like(conv, inputs, **placement(conv, [replace(w, stride=1) for w in along]))[0]
+    return op.slice(whole, {axis: range(0, whole.shape[axis], w.stride) for axis, w in enumerate(along, 2)})
+
+
+def phases_as_channels(op: Builder, x: Tensor, axis: int, steps: int, stride: int) -> Tensor:
+    """The first `steps` steps along one axis of an image, with each channel followed by its other phases."""
+    batch, channels, rows, columns = x.shape
+    size, length = x.shape[axis], steps * stride
+    x = pad(op, op.slice(x, {axis: range(min(size, length))}), {axis: (0, max(length - size, 0))})
+    if axis == 2:
+        phases = op.transpose(op.reshape(x, [batch * channels, steps, stride, columns]), [0, 2, 1, 3])
+        return op.reshape(phases, [batch, channels * stride, steps, columns])
+    phases = op.transpose(op.reshape(x, [batch * channels, rows, steps, stride]), [0, 3, 1, 2])
+    return op.reshape(phases, [batch, channels * stride, rows, steps])

@@ -1,8 +1,6 @@
 """Moves work onto the convolution cores, in the shapes that they do cheaply."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +8,7 @@ from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from ..arranging import pad
 from ..reading import permutation, reduced_axes
-from ..windows import Window, placement, windows
+from ..windows import Window, unstrided, windows
 from .affine import has_constant_weights
 from .runs import AFFINE_OPS, finished_run
 
@@ -128,12 +126,6 @@ def scale_by_conv(node: Node, op: Builder) -> Outcome:
     if not ((scale != 1).any() and shift.any()):
         return None
     return op.Conv(run.x, scale.reshape(-1, 1, 1, 1), shift, group=len(scale), kernel_shape=[1, 1])
-
-
-def unstrided(op: Builder, conv: Node, inputs: Sequence[Tensor | None], along: list[Window]) -> Tensor:
-    """Computes every position, and slices. A strided pooling would be a little cheaper, but rounds to 8 bits again."""
-    whole = op.like(conv, inputs, **placement(conv, [replace(w, stride=1) for w in along]))[0]
-    return op.slice(whole, {axis: range(0, whole.shape[axis], w.stride) for axis, w in enumerate(along, 2)})
 
 
 def _is_one_image(x: Tensor) -> bool:

@@ -4,9 +4,10 @@ import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
+from ..arranging import pad
 from ..reading import slice_ranges
-from ..windows import Window, placement, windows
-from .engines import WORTH_AN_OPERATION, unstrided
+from ..windows import Window, phases_as_channels, placement, unstrided, windows
+from .engines import WORTH_AN_OPERATION
 
 _WIDEST = 128
 _FITS_ON_CHIP = 1 << 20
@@ -43,13 +44,12 @@ def stride_before_conv(node: Node, op: Builder) -> Outcome:
     if not _is_reshuffled(node) or node.x.shape[1] > _WIDEST:
         return None
     old = windows(node)
-    rows, columns = along = [_over_blocks(w) for w in old]
-    if min(rows.after, columns.after) < 0:
+    along = [_over_blocks(w) for w in old]
+    if any(w.after < 0 for w in along):
         return None
-    margins = [(w.before % 2, (w.before + w.kernel) % 2) for w in old]
-    padded = np.pad(node.inputs[1].values, [(0, 0), (0, 0), *margins])
-    blocks = padded.reshape(*padded.shape[:2], rows.kernel, 2, columns.kernel, 2).transpose(0, 1, 3, 5, 2, 4)
-    weights = blocks.reshape(len(blocks), -1, rows.kernel, columns.kernel)
+    weights = pad(op, node.inputs[1], {axis: (w.before % 2, 0) for axis, w in enumerate(old, 2)})
+    for axis, w in enumerate(along, 2):
+        weights = phases_as_channels(op, weights, axis, w.kernel, 2)
     return op.like(node, [_corners_as_channels(op, node.x), weights, node.input(2)], **placement(node, along))
 
 
