@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from graphfix.explore import summary as summary
     from graphfix.ir.bounds import bounds as bounds
     from graphfix.ir.bounds import fits as fits
-    from graphfix.ir.builder import Builder as Builder
     from graphfix.ir.node import Node as Node
     from graphfix.ir.tensor import Tensor as Tensor
-    from graphfix.reports.findings import Check as Check
-    from graphfix.reports.findings import Comparison as Comparison
-    from graphfix.result import Result as Result
+    from graphfix.results import Check as Check
+    from graphfix.results import Comparison as Comparison
+    from graphfix.results import Result as Result
+    from graphfix.rewrite.builder import Builder as Builder
     from graphfix.rewrite.pipeline import list_passes as list_passes
     from graphfix.rewrite.rule import Outcome as Outcome
     from graphfix.rewrite.rule import Pass as Pass
@@ -37,11 +37,10 @@ _MODULES = {
     "errors": ("Declined", "InputError"),
     "explore": ("draw", "netron", "summary"),
     "ir.bounds": ("bounds", "fits"),
-    "ir.builder": ("Builder",),
+    "rewrite.builder": ("Builder",),
     "ir.node": ("Node",),
     "ir.tensor": ("Tensor",),
-    "reports.findings": ("Check", "Comparison"),
-    "result": ("Result",),
+    "results": ("Check", "Comparison", "Result"),
     "rewrite.pipeline": ("list_passes",),
     "rewrite.rule": ("Outcome", "Pass", "Rule", "rule"),
     "split.chain": ("Chain",),

@@ -19,7 +19,7 @@ from graphfix.errors import InputError, printable
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from graphfix.reports.findings import Findings
+    from graphfix.reports.reportable import Reportable
 
 app = typer.Typer(
     help="Rewrite an ONNX model into forms that an NPU's toolchain takes, and verify every rewrite.",
@@ -146,8 +146,8 @@ def passes(target: Annotated[str | None, typer.Option("--target", "-t", help="On
 @app.command()
 def targets() -> None:
     """List the targets, and what each profile rests on."""
+    from graphfix.records.findings import EVIDENCE
     from graphfix.reports.terminal import table
-    from graphfix.targets.profile import EVIDENCE
 
     rows = [(t.name, t.description, t.opset, EVIDENCE[t.evidence]) for t in graphfix.list_targets()]
     table(_console(), ("target", "what it is", "opset", "rests on"), rows)
@@ -185,8 +185,8 @@ def probe(
     compile_too: Annotated[bool, typer.Option("--compile", help="Also compile each form, which is slow.")] = False,
 ) -> None:
     """Measure a toolchain form by form, and list where a profile disagrees. Exits 1 if it promises too much."""
+    from graphfix.probe.measure import probe
     from graphfix.reports.terminal import show_probes
-    from graphfix.vendors.probe import probe
 
     with _progress() as progress:
         probes = probe(name, target, only, "compile" if compile_too else "quantize", progress)
@@ -219,13 +219,13 @@ def _shapes(options: list[str] | None) -> dict[str, list[int]]:
 
 def _check_report(report: Path | None, *models: Path) -> None:
     from graphfix.files.save import check_destination
-    from graphfix.reports.findings import report_path
+    from graphfix.reports.reportable import report_path
 
     if report and check_destination(report_path(report)).resolve() in [model.resolve() for model in models]:
         raise InputError(f"The report would overwrite {report}. Name another file.")
 
 
-def _finish(findings: "Findings", report: Path | None, good: bool) -> None:
+def _finish(findings: "Reportable", report: Path | None, good: bool) -> None:
     if report:
         findings.save_report(report)
     raise typer.Exit(0 if good else 1)

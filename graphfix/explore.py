@@ -4,12 +4,9 @@ import atexit
 import shutil
 import tempfile
 from collections import Counter
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import onnx
-from rich.filesize import decimal
 
 from graphfix.errors import InputError, unknown
 from graphfix.files.inputs import Shapes, declared_shape
@@ -17,40 +14,18 @@ from graphfix.files.load import ModelLike, load
 from graphfix.files.model import Model, dtype_of
 from graphfix.files.save import Staging
 from graphfix.ir.importer import import_graph
+from graphfix.ir.sketch import MOST_NODES, sketch
 from graphfix.ir.tensor import OPEN
-from graphfix.reports.findings import Findings, counted
-from graphfix.reports.sketch import MOST_NODES, Sketch
+from graphfix.records import findings
+from graphfix.reports.reportable import Reportable
 
 
-@dataclass(repr=False)
-class Summary(Findings):
-    opset: int
-    producer: str
-    weight_bytes: int
-    ports: dict[str, dict[str, str]]
-    operators: dict[str, int]
-    metadata: dict[str, str]
-
-    @property
-    def verdict(self) -> str:
-        nodes, source = counted(sum(self.operators.values()), "node"), f", from {self.producer}" * bool(self.producer)
-        return f"{nodes} at opset {self.opset}, with {decimal(self.weight_bytes)} of weights{source}."
-
-    def facts(self) -> dict[str, Any]:
-        return {"kind": "summary", **asdict(self)}
+class Summary(Reportable, findings.Summary):
+    """A model's ports, operators and metadata."""
 
 
-@dataclass(repr=False)
-class Drawing(Findings):
-    node: str
-    sketch: Sketch
-
-    @property
-    def verdict(self) -> str:
-        return f"Around {self.node!r}."
-
-    def facts(self) -> dict[str, Any]:
-        return {"kind": "drawing", **asdict(self)}
+class Drawing(Reportable, findings.Drawing):
+    """The neighbourhood of a node."""
 
 
 def summary(model: ModelLike) -> Summary:
@@ -86,7 +61,7 @@ def draw(model: ModelLike, name: str, radius: int = 2, input_shapes: Shapes | No
         below = [reader for node in below for reader in node.readers if reader not in near]
         near |= dict.fromkeys((*above, *below))
     nearest = set(list(near)[:MOST_NODES])
-    return Drawing(name, Sketch.of([node for node in graph.nodes if node in nearest], focus=[named[name]]))
+    return Drawing(name, sketch([node for node in graph.nodes if node in nearest], focus=[named[name]]))
 
 
 def netron(model: ModelLike | Model, browse: bool = True) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from graphfix.api import run
 from graphfix.files.load import ModelLike
-from graphfix.result import Result
+from graphfix.results import Result
 from graphfix.rewrite import pipeline
 from graphfix.rewrite.pipeline import PassLike
 from graphfix.targets.loader import TargetLike

@@ -13,7 +13,7 @@ from graphfix.api import run
 from graphfix.errors import InputError
 from graphfix.files.model import element_type_of
 from graphfix.ir.schemas import WORKING_OPSET
-from graphfix.result import Result
+from graphfix.results import Result
 from graphfix.rewrite.pipeline import list_passes
 from graphfix.rewrite.rule import Rule
 from graphfix.targets.loader import TargetLike

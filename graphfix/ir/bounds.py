@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphfix.families import MOVEMENT_OPS
-from graphfix.ir.evaluate import cone
+from graphfix.ir.evaluate import ancestors
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
 
@@ -42,7 +42,7 @@ def bounds(tensor: Tensor) -> Bounds:
     def followed(node: Node) -> list[Tensor]:
         return [x for x in node.inputs if not x.constant] if node.op in _FOLLOWED else []
 
-    for node in cone([tensor], followed):
+    for node in ancestors([tensor], followed):
         for y in node.outputs if node.readable else ():
             derived, (low, high) = _derive(node, y, [of(x) for x in _data_inputs(node)]), _of_type(y)
             if derived and low <= derived[0] and derived[1] <= high:  # anything wider may wrap around

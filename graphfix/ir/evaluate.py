@@ -11,7 +11,7 @@ from graphfix.ir.runtime import Value, run_node
 from graphfix.ir.tensor import Constant, Tensor, Variable
 
 
-def cone(tensors: Iterable[Tensor], inputs_of: Callable[[Node], Iterable[Tensor]]) -> list[Node]:
+def ancestors(tensors: Iterable[Tensor], inputs_of: Callable[[Node], Iterable[Tensor]]) -> list[Node]:
     """The nodes behind these tensors, producers first. `inputs_of` says which of a node's inputs to follow."""
     order: dict[Node, None] = {}
     entered: set[Node] = set()
@@ -28,7 +28,9 @@ def cone(tensors: Iterable[Tensor], inputs_of: Callable[[Node], Iterable[Tensor]
 
 
 def missing_nodes(tensors: Iterable[Tensor], present: Container[Tensor]) -> list[Node]:
-    return cone([t for t in tensors if t not in present], lambda node: [x for x in node.inputs if x not in present])
+    return ancestors(
+        [t for t in tensors if t not in present], lambda node: [x for x in node.inputs if x not in present]
+    )
 
 
 def execute(nodes: Iterable[Node], values: MutableMapping[Tensor, Value]) -> None:
@@ -48,7 +50,7 @@ def constant_values(tensor: Variable) -> Array:
     def uncomputed(node: Node) -> list[Tensor]:
         return [x for x in node.inputs if isinstance(x, Variable) and x.constant and x.computed is None]
 
-    for node in cone([tensor], lambda node: [] if node.op in ("Shape", "Size") else uncomputed(node)):
+    for node in ancestors([tensor], lambda node: [] if node.op in ("Shape", "Size") else uncomputed(node)):
         if node.op == "Shape":
             results = [np.array(node.x.shape[node.attr("start") : node.attr("end")], np.int64)]
         elif node.op == "Size":

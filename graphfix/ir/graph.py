@@ -6,7 +6,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from graphfix.errors import InputError
-from graphfix.ir.evaluate import cone
+from graphfix.ir.evaluate import ancestors
 from graphfix.ir.infer import infer
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
@@ -35,7 +35,7 @@ class Graph(gs.Graph):
 
     def sort(self) -> None:
         """Puts producers first, and otherwise keeps the order."""
-        self.nodes = cone([node.outputs[0] for node in self.nodes if not node.removed], lambda node: node.inputs)
+        self.nodes = ancestors([node.outputs[0] for node in self.nodes if not node.removed], lambda node: node.inputs)
         placed: set[Node] = set()
         for node in self.nodes:
             if any(x.inputs and x.inputs[0] not in placed for x in node.inputs):

@@ -13,6 +13,7 @@ from graphfix.errors import Declined, InputError
 from graphfix.files.inputs import declared_shape
 from graphfix.files.model import dtype_of, element_type_of
 from graphfix.files.weights import Array
+from graphfix.ir.evaluate import constant_values
 from graphfix.ir.node import Node
 from graphfix.ir.runtime import run_node
 from graphfix.ir.schemas import WORKING_OPSET, schema_of
@@ -53,6 +54,7 @@ def infer(node: Node) -> None:
         if (y.dtype, y.shape if y.ranked else None, y.constant) != (dtype, shape, constant) or container:
             y.set_type(dtype, shape)
             y.constant, y.container = constant, container
+            y.evaluator = constant_values if constant else None
             refuse_if_huge(y)
             for consumer in y.consumers:
                 consumer.stale = True

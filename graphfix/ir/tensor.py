@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -82,6 +83,9 @@ class Tensor(gs.Tensor):
 class Variable(Tensor, gs.Variable):  # type: ignore[misc]
     """An input of the graph, or an output of a node."""
 
+    evaluator: Callable[[Variable], Array] | None = None
+    """Inference sets it on a tensor that it finds constant."""
+
     def __init__(self, name: str, dtype: np.dtype[Any] = UNKNOWN_TYPE, shape: tuple[int, ...] | None = None) -> None:
         gs.Variable.__init__(self, name)
         self.computed: Array | None = None
@@ -93,11 +97,9 @@ class Variable(Tensor, gs.Variable):  # type: ignore[misc]
 
     @property
     def values(self) -> Array:
-        from graphfix.ir.evaluate import constant_values
-
-        if not self.constant:
+        if not self.constant or self.evaluator is None:
             raise Declined(f"{self.name!r} is not a constant")
-        return constant_values(self) if self.computed is None else self.computed
+        return self.evaluator(self) if self.computed is None else self.computed
 
 
 class Constant(Tensor, gs.Constant):  # type: ignore[misc]

@@ -1,1 +1,1 @@
-"""What a run, a check or a comparison found, and the ways to show it."""
+"""Renders records for the terminal, as HTML and as JSON."""

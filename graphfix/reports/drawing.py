@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pygraphviz
 
+from graphfix.records.sketch import Box, Sketch
 from graphfix.reports.markup import Markup, tag
-from graphfix.reports.sketch import Box, Sketch
 
 _HEIGHT, _LETTER, _LONGEST, _MARGIN = 34, 6.8, 24, 3
 _POINTS_PER_INCH = 72

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import singledispatch
 from pathlib import Path
 
-from graphfix.explore import Drawing, Summary
+from graphfix.records.blockers import Blocker, MixedScale, by_cause
+from graphfix.records.findings import Check, Comparison, Drawing, Findings, Run, Summary, counted
+from graphfix.records.rewrites import Rewrite
+from graphfix.records.vendors import VendorVerdict
 from graphfix.reports.drawing import draw
-from graphfix.reports.findings import Check, Comparison, Findings, counted
 from graphfix.reports.markup import Content, Markup, tag
-from graphfix.reports.records import Blocker, MixedScale, Rewrite, VendorVerdict, by_cause
-from graphfix.result import Result
 
 _MOST_NAMES = 200
 _MOST_DRAWINGS = 6
@@ -39,7 +39,7 @@ def _body(findings: Findings) -> Content:
 
 
 @_body.register
-def _result(result: Result) -> Content:
+def _result(result: Run) -> Content:
     undone = [f"Undone: {u.rule} ({u.pass_name}) at {u.node!r}: {u.reason}." for u in result.undone]
     passes = [
         (step.name, step.nodes_changed, *_against(step.largest_error, step.tolerance), f"{step.seconds:.2f} s")
@@ -145,9 +145,10 @@ def _outputs(title: str, comparison: Comparison) -> Content:
     return _table(title, ("output", "largest error", "tolerance", ""), rows)
 
 
-def _parts(result: Result) -> Content:
-    graphs = {role: part.skeleton.graph for role, part in result.parts.items() if len(result.parts) > 1}
-    rows = [(role, len(graph.node), len(graph.input), len(graph.output)) for role, graph in graphs.items()]
+def _parts(result: Run) -> Content:
+    if len(result.part_sizes) == 1:
+        return None
+    rows = [(role, *size) for role, size in result.part_sizes.items()]
     return _table("Parts", ("part", "nodes", "inputs", "outputs"), rows)
 
 

@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from graphfix.errors import printable
-from graphfix.reports.findings import Check, Comparison, counted
-from graphfix.reports.records import Blocker, MixedScale, Probe, by_cause
-from graphfix.result import Result
+from graphfix.records.blockers import Blocker, MixedScale, by_cause
+from graphfix.records.findings import Check, Comparison, Run, counted
+from graphfix.records.vendors import Probe
 
 _NAMED_NODES = 12
 _NAMED_TENSORS = 4
@@ -30,7 +30,7 @@ def table(console: Console, headings: Sequence[str], rows: Iterable[Sequence[obj
     console.print()
 
 
-def show_result(console: Console, result: Result) -> None:
+def show_result(console: Console, result: Run) -> None:
     rows = [
         (step.name, step.nodes_changed, _error(step.largest_error), f"{step.seconds:.2f} s")
         for step in result.passes
@@ -45,16 +45,15 @@ def show_result(console: Console, result: Result) -> None:
     _show_blockers(console, result.blockers)
     for port in result.ports:
         say(console, port.sentence, "yellow")
-    _show_scales(console, result.mixed_scales, advise=len(result.parts) == 1)
+    _show_scales(console, result.mixed_scales, advise=len(result.part_sizes) == 1)
     for note in (*result.comparison.notes, *result.notes):
         say(console, note, "yellow")
     if result.verified:
         before, after = (sum(counts.values()) for counts in (result.operators_before, result.operators_after))
         say(console, f"{counted(before, 'node')} became {after}. {result.comparison.verdict}")
-    for role, part in result.parts.items() if len(result.parts) > 1 else ():
-        graph = part.skeleton.graph
-        sizes = {"node": len(graph.node), "input": len(graph.input), "output": len(graph.output)}
-        say(console, f"  {role}: {', '.join(counted(number, noun) for noun, number in sizes.items())}")
+    if len(result.part_sizes) > 1:
+        for role, size in result.part_sizes.items():
+            say(console, f"  {role}: {', '.join(map(counted, size, ('node', 'input', 'output')))}")
     for vendor in result.vendors:
         say(console, vendor.sentence + f" Its log is {vendor.log}" * bool(vendor.log), _style(vendor.verdict == "ok"))
         for sentence in vendor.costs:

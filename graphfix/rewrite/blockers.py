@@ -6,7 +6,7 @@ from graphfix.files.inputs import declared_shape
 from graphfix.files.model import Model
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import UNKNOWN_TYPE, Tensor
-from graphfix.reports.records import Blocker
+from graphfix.records.blockers import Blocker
 from graphfix.targets.profile import Target
 
 _ADVICE = {

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphfix.ir.node import Node
+from graphfix.ir.sketch import sketch
 from graphfix.ir.tensor import Tensor
-from graphfix.reports.records import PortChange, Rewrite, Step, Undone
-from graphfix.reports.sketch import Sketch
+from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
 from graphfix.rewrite.rule import Rule
 from graphfix.verify.region import Region
 
@@ -29,8 +29,8 @@ class Journal:
     def rewrite(self, pass_name: str, rule: Rule, region: Region, error: float) -> None:
         form = pass_name, rule.name, *(tuple(node.op for node in nodes) for nodes in (region.before, region.after))
         if form not in self.rewrites:
-            before = Sketch.of(region.before, focus=[region.node])
-            after = Sketch.of(region.after, list(region.replacements.values()))
+            before = sketch(region.before, focus=[region.node])
+            after = sketch(region.after, list(region.replacements.values()))
             self.rewrites[form] = Rewrite(pass_name, rule.name, rule.summary, before, after)
         self.rewrites[form].nodes.append(region.node.origin)
         step = self.step(pass_name)

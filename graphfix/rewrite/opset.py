@@ -7,11 +7,11 @@ import onnx
 
 from graphfix.errors import Declined
 from graphfix.files.model import opsets_of
-from graphfix.ir.builder import Builder
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
 from graphfix.ir.opsets import SOFTMAX_ON_ONE_AXIS_SINCE, SOFTMAX_OPS, restate
 from graphfix.ir.schemas import WORKING_OPSET
+from graphfix.rewrite.builder import Builder
 from graphfix.rewrite.rule import Outcome, Pass, rule
 
 

@@ -1,11 +1,11 @@
 """Makes sense of what a rule returns, before any of it is computed."""
 
 from graphfix.errors import Declined
-from graphfix.ir.builder import Builder
-from graphfix.ir.evaluate import cone
+from graphfix.ir.evaluate import ancestors
 from graphfix.ir.infer import signature
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import UNKNOWN_TYPE, Constant, Tensor
+from graphfix.rewrite.builder import Builder
 from graphfix.rewrite.rule import Outcome, Rule
 from graphfix.targets.profile import Target
 from graphfix.verify.region import Mismatch, Region
@@ -37,7 +37,7 @@ def region_of(node: Node, op: Builder, outcome: Outcome) -> Region:
         replacements[old] = new
     emitted = set(op.emitted)
     fresh = [new for new in replacements.values() if new.producer in emitted]
-    region = Region(node, cone(fresh, lambda n: [x for x in n.inputs if x.producer in emitted]), replacements)
+    region = Region(node, ancestors(fresh, lambda n: [x for x in n.inputs if x.producer in emitted]), replacements)
     for unused in emitted.difference(region.after):
         unused.inputs.clear()
     if any(x.producer is node for x in region.reads):

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Sequence
 
 from graphfix.errors import Declined, InputError
-from graphfix.ir.builder import Builder
 from graphfix.ir.graph import Graph
 from graphfix.ir.infer import infer, signature
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
+from graphfix.rewrite.builder import Builder
 from graphfix.rewrite.journal import Journal
 from graphfix.rewrite.opset import UPGRADE
 from graphfix.rewrite.pipeline import installed_rules
@@ -35,7 +35,7 @@ class Rewriter:
         self._answers: dict[tuple[Node, str], tuple[int, bool]] = {}
         self._undone: set[tuple[Node, Rule]] = set()
 
-    def mend(self, passes: Sequence[Pass]) -> list[str]:
+    def repair(self, passes: Sequence[Pass]) -> list[str]:
         """Repairs nodes that are not valid ONNX, so that there is an original to run. Returns their names."""
         for step in passes:
             repairs = [rule for rule in step.rules if rule.fixes == "invalid"]
@@ -43,7 +43,7 @@ class Rewriter:
                 self.sweep(Pass(step.name, repairs))
         return list(dict.fromkeys(node.origin for node in self.graph.nodes if node.lineage))
 
-    def settle(self, passes: Sequence[Pass]) -> None:
+    def run_to_fixpoint(self, passes: Sequence[Pass]) -> None:
         """Runs each pass once all earlier ones are out of work, until none finds any."""
         self.journal.removed("dead nodes", self.graph.remove_unused(self.graph.nodes))
         self.graph.sort()

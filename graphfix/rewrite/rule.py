@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 
 from graphfix.errors import unknown
-from graphfix.ir.builder import Builder
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
+from graphfix.rewrite.builder import Builder
 from graphfix.targets.profile import Target
 
 Outcome: TypeAlias = Tensor | Sequence[Tensor | None] | str | None

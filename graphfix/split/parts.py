@@ -1,29 +1,20 @@
 """Writes a graph, whole or divided, as models."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from onnx import helper
 
 from graphfix.files.model import Model
 from graphfix.files.parts import OUTPUTS_KEY
 from graphfix.ir.exporter import export_graph
-from graphfix.ir.node import Node
+from graphfix.ir.graph import Graph
 from graphfix.ir.part import Part
-from graphfix.rewrite.opset import encoding, writable_opset
-from graphfix.rewrite.rewriter import Rewriter
+from graphfix.targets.profile import Target
 
 
-def export_parts(rewriter: Rewriter, roles: Mapping[str, Sequence[Node]]) -> dict[str, Model]:
-    """Each part goes into the target's opset, or the nearest one that can say all its nodes."""
-    graph, target = rewriter.graph, rewriter.target
-    opsets = {
-        role: writable_opset(graph, nodes, target.opset) for role, nodes in roles.items() if nodes or role == "npu"
-    }
-    for role, nodes in roles.items():
-        for node in nodes:
-            node.role = role
-    rewriter.sweep(encoding(lambda node: opsets[node.role]))
+def export_parts(graph: Graph, target: Target, opsets: Mapping[str, int]) -> dict[str, Model]:
+    """A model for each role in `opsets`. Its nodes must already be in the form that its opset defines."""
     models = {}
     for role, opset in opsets.items():
         part = None

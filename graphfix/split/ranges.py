@@ -8,7 +8,7 @@ from graphfix.errors import Unrunnable
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
-from graphfix.reports.records import MixedScale
+from graphfix.records.blockers import MixedScale
 from graphfix.verify.activations import Activations
 
 # At this ratio the smaller part is left with 16 of the 256 levels.

@@ -13,8 +13,9 @@ from graphfix.errors import InputError, unknown
 from graphfix.files.model import dtype_of
 from graphfix.ir.schemas import WORKING_OPSET
 from graphfix.plugins import offered
+from graphfix.records.findings import EVIDENCE
 from graphfix.targets.conditions import Condition
-from graphfix.targets.profile import EVIDENCE, Limit, Target
+from graphfix.targets.profile import Limit, Target
 
 TargetLike: TypeAlias = str | os.PathLike[str] | Target
 
@@ -23,7 +24,7 @@ BUILT_IN = sorted(Path(__file__).parent.glob("*.toml"))
 _OLDEST_OPSET = 11
 _KEYS = {
     **dict.fromkeys(("format", "opset", "ir_version", "max_rank"), int),
-    **dict.fromkeys(("name", "extends", "description", "evidence"), str),
+    **dict.fromkeys(("name", "extends", "description", "evidence", "chip"), str),
     **dict.fromkeys(("operators", "types", "forbid", "allow", "optimize", "toolchains", "share_constants"), list),
     **dict.fromkeys(("static_shapes", "shared_batch", "quantizes"), bool),
     "sources": dict,
@@ -122,6 +123,7 @@ def _target(table: dict[str, Any], base: Target | None) -> Target:
         "name",
         "description",
         "evidence",
+        "chip",
         "opset",
         "ir_version",
         "max_rank",

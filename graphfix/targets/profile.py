@@ -14,12 +14,6 @@ from graphfix.ir.opsets import restate
 from graphfix.ir.tensor import UNKNOWN_TYPE, Constant, Tensor
 from graphfix.targets.conditions import Condition
 
-EVIDENCE = {
-    "simulator": "the vendor's simulator and compiler, not a board",
-    "compiler": "the vendor's compiler, not its simulator or a board",
-    "documents": "the vendor's documents alone, not its toolchain or a board",
-}
-
 
 @dataclass(frozen=True)
 class Refusal:
@@ -56,6 +50,8 @@ class Target:
     optimize: tuple[str, ...] = ()
     """The optional passes that pay on this target."""
     toolchains: tuple[str, ...] = ()
+    chip: str = ""
+    """What the vendor's compiler calls the accelerator."""
     sources: Mapping[str, str] = field(default_factory=dict)
 
     def takes(self, dtype: DTypeLike) -> bool:

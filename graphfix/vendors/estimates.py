@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
-from graphfix.reports.records import Operation
+from graphfix.records.vendors import Operation
 
 _LISTED = 8
 _REACH = 40

@@ -14,7 +14,7 @@ from graphfix.ir.importer import import_graph
 from graphfix.ir.node import Node
 from graphfix.ir.part import Part
 from graphfix.ir.runtime import run_model
-from graphfix.reports.records import VendorVerdict
+from graphfix.records.vendors import VendorVerdict
 from graphfix.vendors.session import Job, Session
 from graphfix.vendors.toolchains import Toolchain
 from graphfix.verify.tolerance import share_beyond

@@ -1,15 +1,16 @@
 """Puts a run's result through the target's own toolchains."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from graphfix.errors import InputError
-from graphfix.files.inputs import input_shapes
+from graphfix.files.inputs import Sample, input_shapes
+from graphfix.files.model import Model
 from graphfix.files.save import staging
 from graphfix.ir.importer import import_graph
 from graphfix.ir.runtime import run_model
-from graphfix.result import Result
+from graphfix.records.vendors import VendorVerdict
 from graphfix.targets.profile import Target
 from graphfix.vendors.estimates import costliest_operations, cycles_by_engine
 from graphfix.vendors.fallbacks import cpu_operators
@@ -37,40 +38,51 @@ def choose_toolchains(target: Target, names: bool | str | Iterable[str], for_bin
     return chosen
 
 
+@dataclass
+class Trials:
+    verdicts: list[VendorVerdict] = field(default_factory=list)
+    logs: dict[str, str] = field(default_factory=dict)
+    written: list[Path] = field(default_factory=list)
+
+
 def try_toolchains(
-    result: Result,
     toolchains: Iterable[Toolchain],
+    target: Target,
+    parts: Mapping[str, Model],
+    samples: Sequence[Sample],
     origins: Mapping[str, str],
+    output: Path | None,
     binary: Path | None,
     progress: Callable[[str], None],
-) -> None:
-    """Adds each toolchain's verdict to the result. Its log goes beside the model, if that was written."""
-    samples, expected = result.reference.samples, result.reference.expected
-    if "pre" in result.parts:
-        samples = [sample | run_model(result.parts["pre"], sample) for sample in samples]
-    if len(result.parts) > 1:  # the chain has been verified, so the NPU part's own outputs stand for the original's
-        expected = list(run_model(result.parts["npu"], samples[0]).values())
+) -> Trials:
+    """Each toolchain's verdict on the NPU's part. Its log goes beside the output, if there is one."""
+    trials = Trials()
+    if "pre" in parts:
+        samples = [sample | run_model(parts["pre"], sample) for sample in samples]
+    # The result has been verified, so the NPU part's own outputs stand for the original's.
+    expected = list(run_model(parts["npu"], samples[0]).values())
     for toolchain in toolchains:
         progress(f"asking {toolchain.name}")
         with Session(toolchain) as session:
-            verdict, job = judge(session, result.parts["npu"], samples, expected)
+            verdict, job = judge(session, parts["npu"], samples, expected)
             if verdict.verdict != "ok":
                 progress(f"narrowing down what {toolchain.name} fails on")
-                verdict = with_culprit(verdict, session, result.parts["npu"], samples[0], origins)
+                verdict = with_culprit(verdict, session, parts["npu"], samples[0], origins)
         if cycles := cycles_by_engine(job.log):
-            graph = import_graph(result.parts["npu"], input_shapes(result.parts["npu"], {}, ()))
+            graph = import_graph(parts["npu"], input_shapes(parts["npu"], {}, ()))
             verdict = replace(verdict, cycles=cycles, costliest=costliest_operations(job.log, graph, origins))
         verdict = replace(verdict, on_cpu=cpu_operators(job.log))
-        result.logs[toolchain.name] = job.log
-        if result.written:
-            log = result.written[0].with_suffix(f".{toolchain.name}.log")
+        trials.logs[toolchain.name] = job.log
+        if output:
+            log = output.with_suffix(f".{toolchain.name}.log")
             _write({log: job.log.encode()})
             verdict = replace(verdict, log=str(log))
         if binary and job.files and verdict.verdict == "ok":
-            result.written += _write(
+            trials.written += _write(
                 {binary.with_name(binary.name + suffix): data for suffix, data in job.files.items()}
             )
-        result.vendors.append(verdict)
+        trials.verdicts.append(verdict)
+    return trials
 
 
 def _write(files: Mapping[Path, bytes]) -> list[Path]:

@@ -9,13 +9,13 @@ from graphfix.errors import Unrunnable
 from graphfix.families import MOVEMENT_OPS, STEP_OPS
 from graphfix.files.inputs import Sample
 from graphfix.files.model import Model
-from graphfix.ir.evaluate import cone
+from graphfix.ir.evaluate import ancestors
 from graphfix.ir.graph import Graph
 from graphfix.ir.importer import import_chain
 from graphfix.ir.node import Node
 from graphfix.ir.runtime import Value
 from graphfix.ir.tensor import Tensor
-from graphfix.reports.records import Difference
+from graphfix.records.differences import Difference
 from graphfix.verify.activations import Activations
 from graphfix.verify.reference import observed
 from graphfix.verify.samples import is_lively
@@ -69,7 +69,7 @@ class Lockstep:
                     astray[x] = bool(x.producer) and not x.constant and not self._is_computed_too(x)
             return [x for x in node.inputs if astray[x]]
 
-        cone(ends, unmatched)
+        ancestors(ends, unmatched)
         suspects = [y for y in self._first.tensors.values() if astray.get(y) and y.producer]
         # A tensor without a namesake may only have been fused away.
         named = [y for y in suspects if y.name in self._second.tensors and not y.is_output]
@@ -92,7 +92,7 @@ class Lockstep:
             return [x for x in node.inputs if x.name not in border and not x.constant]
 
         names = [name for name in dead_outputs if name in self._first.tensors]
-        cone([self._first.tensors[name] for name in names], beyond)
+        ancestors([self._first.tensors[name] for name in names], beyond)
         if differing := [name for name in border if not self._twin_agrees(name)]:
             return self.first_difference(differing)
         for seed, gain in enumerate((1, 100)):

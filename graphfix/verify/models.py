@@ -10,8 +10,8 @@ from graphfix.files.inputs import Sample, declared_shape
 from graphfix.files.model import Model
 from graphfix.ir.importer import import_chain
 from graphfix.ir.runtime import Value
-from graphfix.reports.findings import Comparison
-from graphfix.reports.records import OutputError
+from graphfix.records.differences import OutputError
+from graphfix.records.findings import Comparison
 from graphfix.verify.lockstep import Lockstep
 from graphfix.verify.reference import Reference, answers
 from graphfix.verify.tolerance import MODEL, REWRITE, error_between, tolerance_for
@@ -23,7 +23,7 @@ def compare_with(reference: Reference, chain: Sequence[Model], every_rewrite_che
         return Comparison(obstacle=reference.obstacle)
     if mismatch := len(chain) == 1 and _port_mismatch(reference, chain[0]):
         return Comparison(obstacle=mismatch)
-    comparison = Comparison(notes=list(reference.notes))
+    notes, first_difference = list(reference.notes), None
     # A model from elsewhere gets the allowance that the original gets. A model of ours must run as it stands.
     graph = None if every_rewrite_checked else import_chain(chain, reference.shapes)
     worst: dict[str, OutputError] = {}
@@ -37,21 +37,19 @@ def compare_with(reference: Reference, chain: Sequence[Model], every_rewrite_che
                 lockstep.realign(everywhere=unstable)
                 errors = _errors(reference, expected, lockstep.outputs())
                 if failing := _failing(errors):
-                    comparison.first_difference = comparison.first_difference or lockstep.first_difference(failing)
+                    first_difference = first_difference or lockstep.first_difference(failing)
                 else:
-                    comparison.notes.append(_UNSTABLE if unstable else _NEAR_TIES)
+                    notes.append(_UNSTABLE if unstable else _NEAR_TIES)
             worst |= {e.name: e for e in errors if e.name not in worst or e.error > worst[e.name].error}
-        comparison.outputs = list(worst.values())
         if dead := reference.dead_outputs:
-            comparison.notes.append(_DEAD.format(", ".join(map(repr, dead))))
-            if comparison.equivalent and not every_rewrite_checked:
-                tolerance = comparison.outputs[0].tolerance
+            notes.append(_DEAD.format(", ".join(map(repr, dead))))
+            if not _failing(list(worst.values())) and not every_rewrite_checked:
+                tolerance = tolerance_for(reference.dtypes, MODEL)
                 lockstep = Lockstep(reference.model, chain, reference.shapes, reference.samples[0], tolerance)
-                comparison.first_difference = lockstep.hidden_difference(dead)
+                first_difference = lockstep.hidden_difference(dead)
     except Unrunnable as cause:
         return Comparison(obstacle=f"onnxruntime cannot run the second model. {cause}")
-    comparison.notes = list(dict.fromkeys(comparison.notes))
-    return comparison
+    return Comparison(list(worst.values()), first_difference, notes=list(dict.fromkeys(notes)))
 
 
 _NEAR_TIES = (

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphfix.errors import Unrunnable
 from graphfix.families import MOVEMENT_OPS
-from graphfix.ir.evaluate import cone, execute, value_in
+from graphfix.ir.evaluate import ancestors, execute, value_in
 from graphfix.ir.node import Node
 from graphfix.ir.runtime import Value
 from graphfix.ir.tensor import Constant, Tensor
@@ -49,7 +49,9 @@ class Region:
         if not reads:  # the result is a constant, which the node's producers must account for
             tying = {x.producer for x in inputs if x.producer}
         tying.add(self.node)
-        return cone([*(x for x in self.reads if x.producer in tying), self.node.y], lambda node: _made_by(node, tying))
+        return ancestors(
+            [*(x for x in self.reads if x.producer in tying), self.node.y], lambda node: _made_by(node, tying)
+        )
 
     @cached_property
     def roots(self) -> list[Tensor]:
@@ -137,7 +139,7 @@ def _between(ends: set[Tensor], starts: set[Tensor]) -> set[Node]:
             seen |= nodes
             layer = [x for node in nodes for x in node.inputs]
             unmet -= set(layer)
-        for node in cone([end], lambda node: [x for x in _made_by(node, seen) if x not in starts]):  # noqa: B023
+        for node in ancestors([end], lambda node: [x for x in _made_by(node, seen) if x not in starts]):  # noqa: B023
             if node in seen and any(x in starts or x.producer in found for x in node.inputs):
                 found.add(node)
     return found

@@ -2,7 +2,12 @@
 
 import numpy as np
 import pytest
-from graphfix.passes import (
+from hypothesis import given
+from hypothesis import strategies as st
+from support import fixed, operators, shapes
+
+import graphfix
+from graphfix.passes.lower import (
     activations,
     arithmetic,
     functions,
@@ -14,11 +19,6 @@ from graphfix.passes import (
     softmax,
     spectral,
 )
-from hypothesis import given
-from hypothesis import strategies as st
-from support import fixed, operators, shapes
-
-import graphfix
 from graphfix.testing import model, weights
 
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from graphfix.passes import alternatives, axes, cascade, concat, kernels, rank, regions, shuffle, slices
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import fixed, operators, profile, shapes
 
+from graphfix.passes.lower import alternatives, axes, cascade, concat, kernels, rank, roi, shuffle, slices
 from graphfix.testing import weights
 
 small = st.integers(1, 3)
@@ -113,7 +113,7 @@ def test_any_slice(shape, step, start):
 def test_roi_pool_on_any_box(corners, rows, columns, target):
     text = f"y = MaxRoiPool<pooled_shape=[{rows},{columns}]>(x, r)"
     boxes = np.array([[0, *corners], [0, 2, 2, 1 + 2 * columns, 1 + 2 * rows]], np.float32)
-    fixed(regions.roi_pool_by_maxima, text, target, x=(1, 2, 12, 14), r=boxes)
+    fixed(roi.roi_pool_by_maxima, text, target, x=(1, 2, 12, 14), r=boxes)
 
 
 def test_a_transpose_of_many_tiny_blocks():

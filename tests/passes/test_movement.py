@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from graphfix.passes import chains, cleanup, gather, pad, rank, repeat, select, shuffle
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fixed, operators, profile, shapes
 
+from graphfix.passes.lower import gather, pad, rank, repeat, select, shuffle
+from graphfix.passes.simplify import chains, cleanup
 from graphfix.testing import weights
 
 

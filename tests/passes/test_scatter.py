@@ -1,9 +1,9 @@
 import numpy as np
-from graphfix.passes.scatter import scatter_elements_to_nd, scatter_to_concat
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fixed, operators, shapes
 
+from graphfix.passes.lower.scatter import scatter_elements_to_nd, scatter_to_concat
 from graphfix.testing import weights
 
 REDUCTIONS = st.sampled_from(["none", "add", "mul", "max", "min"])

@@ -2,13 +2,13 @@ import math
 
 import numpy as np
 import pytest
-from graphfix.passes.operands import separate_operands
-from graphfix.passes.tuning import affine, algebra, engines, fused, hoist, layout, pointwise, strides, subpixel
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import fixed, operators, profile, shapes
 
 import graphfix
+from graphfix.passes.lower.operands import separate_operands
+from graphfix.passes.tune import affine, algebra, engines, fused, hoist, layout, pointwise, strides, subpixel
 from graphfix.testing import model, weights
 
 STEPS = st.lists(

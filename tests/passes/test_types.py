@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from graphfix.passes import dtypes, quantized
 from support import assert_same, fixed, operators, outputs_of, profile
 
 import graphfix
+from graphfix.passes.lower import dtypes, quantized
 from graphfix.testing import model, weights
 
 

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from graphfix.passes import loops, recurrent
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fixed, operators
 
 import graphfix
+from graphfix.passes.lower import recurrent
+from graphfix.passes.simplify import loops
 from graphfix.testing import model, weights
 
 

@@ -1,11 +1,11 @@
 """conv, pool, resize and sampling."""
 
 import pytest
-from graphfix.passes import conv, pool, regions, resize, sampling
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fixed
 
+from graphfix.passes.lower import conv, pool, resize, roi, sampling
 from graphfix.testing import weights
 
 
@@ -105,4 +105,4 @@ BOXES = st.lists(st.tuples(*[st.integers(-2, 6)] * 2, *[st.integers(1, 9)] * 2),
 @given(BOXES, st.sampled_from(["half_pixel", "output_half_pixel"]), st.integers(0, 2))
 def test_roi_align_on_constant_boxes(boxes, mapping, ratio):
     options = f'output_height=2, output_width=3, sampling_ratio={ratio}, coordinate_transformation_mode="{mapping}"'
-    fixed(regions.roi_align_by_matmul, f"y = RoiAlign<{options}>(x, r, i)", x=(1, 2, 8, 9), r=boxes, i=[0] * len(boxes))
+    fixed(roi.roi_align_by_matmul, f"y = RoiAlign<{options}>(x, r, i)", x=(1, 2, 8, 9), r=boxes, i=[0] * len(boxes))

@@ -1,8 +1,8 @@
-from graphfix.passes.reciprocal import reciprocal_to_div
 from support import operators, profile
 
 import graphfix
 from graphfix import rule
+from graphfix.passes.lower.reciprocal import reciprocal_to_div
 from graphfix.testing import model
 
 

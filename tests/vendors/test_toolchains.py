@@ -5,10 +5,10 @@ import pytest
 from support import FIXTURES, cli, profile
 
 import graphfix
+from graphfix.probe.forms import all_forms
+from graphfix.probe.measure import probe
 from graphfix.testing import model, weights
-from graphfix.vendors.forms import all_forms
 from graphfix.vendors.judge import matched
-from graphfix.vendors.probe import probe
 from graphfix.vendors.toolchains import TOOLCHAINS
 
 needs_acuity = pytest.mark.skipif(not TOOLCHAINS["acuity-6.6"].installed, reason="acuity-6.6 is not installed")

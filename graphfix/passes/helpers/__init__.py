@@ -1,0 +1,1 @@
+"""Shared by the rules. Nothing here is a rule."""

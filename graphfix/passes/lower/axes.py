@@ -1,0 +1,69 @@
+"""Moves Softmax, Reduce, ArgMax, TopK and Gather to an axis that the target takes, or reduces by other means."""
+
+from graphfix import Builder, Node, Outcome, Tensor, rule
+
+from ..helpers.movement import with_size
+from ..helpers.parameters import reduced_axes
+from ..helpers.placement import Layout, first_taken, layouts
+
+_PAIRWISE = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSum": "Add"}
+
+
+@rule("ArgMax", "ArgMin", "Gather", "LogSoftmax", "Softmax", "TopK", fixes="form")
+def run_on_another_axis(node: Node, op: Builder) -> Outcome:
+    def moved(layout: Layout) -> list[Tensor]:
+        others = [op.reshape(x, [x.size]) for x in node.inputs[1:]]
+        kept = 1 if node.op.startswith("Arg") else None
+        results = op.like(node, [layout.enter(op, node.x), *others], axis=layout.axis, keepdims=kept)
+        return [layout.leave(op, new, old.shape) for new, old in zip(results, node.outputs, strict=True)]
+
+    return first_taken(op, layouts(node.x.shape, node.axis), moved) if node.y.size else None
+
+
+@rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", fixes="form")
+def reduce_on_another_axis(node: Node, op: Builder) -> Outcome:
+    """One axis at a time."""
+
+    def reduced(x: Tensor, axis: int) -> Tensor | None:
+        def moved(layout: Layout) -> Tensor:
+            result = op.emit(node.op, [layout.enter(op, x), [layout.axis]])[0]
+            return layout.leave(op, result, with_size(x.shape, axis, 1))
+
+        return first_taken(op, layouts(x.shape, axis), moved)
+
+    if node.op == "ReduceMean" and node.x.dtype.kind != "f":
+        return "each step would round"
+    x = node.x
+    for axis in reduced_axes(node):
+        if (step := reduced(x, axis)) is None:
+            return None
+        x = step
+    return op.reshape(x, node.y.shape)
+
+
+@rule("ReduceMax", "ReduceMean", "ReduceSum", fixes="operator")
+def reduce_by_pooling(node: Node, op: Builder) -> Outcome:
+    """The reduced axes go last, under one window that covers them."""
+    x, axes = node.x, reduced_axes(node)
+    if x.dtype.kind != "f" or not x.size:
+        return None
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    window = [x.size // node.y.size // x.shape[axes[-1]], x.shape[axes[-1]]] if axes else [1, 1]
+    rows = x.shape[kept[-1]] if kept and window[0] == 1 else 1
+    planes = op.reshape(op.transpose(x, kept + axes), [1, node.y.size // rows, rows * window[0], window[1]])
+    pooled = op.emit("MaxPool" if node.op == "ReduceMax" else "AveragePool", [planes], {"kernel_shape": window})[0]
+    return op.reshape(op.Mul(pooled, x.size // node.y.size) if node.op == "ReduceSum" else pooled, node.y.shape)
+
+
+@rule(*_PAIRWISE)
+def reduce_in_pairs(node: Node, op: Builder) -> Outcome:
+    """Each step combines one half of an axis with the other, and keeps an odd one over."""
+    if not node.x.size or op.target.refuses(node, "type") or op.target.refuses(node, "opset"):
+        return None
+    x, combine = node.x, getattr(op, _PAIRWISE[node.op])
+    for axis in reduced_axes(node):
+        while half := x.shape[axis] // 2:
+            spans = range(half), range(half, 2 * half), range(2 * half, x.shape[axis])
+            first, second, odd = (op.slice(x, {axis: span}) for span in spans)
+            x = op.concat([combine(first, second), odd], axis)
+    return op.reshape(x, node.y.shape)

@@ -1,0 +1,77 @@
+"""Spells operands so that a toolchain's importer cannot mistake them."""
+
+from itertools import groupby
+
+import numpy as np
+
+from graphfix import Builder, Node, Outcome, Tensor, rule
+
+from ..helpers.movement import repeated
+from ..helpers.parameters import aligned
+
+
+@rule("Concat", fixes="form")
+def concat_in_stages(node: Node, op: Builder) -> Outcome:
+    """No tensor twice in one Concat, except to double it."""
+    parts: list[Tensor] = []
+    for x, copies in groupby(node.inputs):
+        part = repeated(op, x, node.axis, len(list(copies)))
+        parts = [op.concat(parts, node.axis), part] if part in parts else [*parts, part]
+    return op.concat(parts, node.axis) if parts != node.inputs else None
+
+
+@rule("Concat", fixes="form")
+def hand_on_through_one_reader(node: Node, op: Builder) -> Outcome:
+    return _twin(op, op.like(node, node.inputs)[0]) if node.y.uses > 1 else None
+
+
+@rule("Max", "Min", fixes="form")
+def lead_with_full_shape(node: Node, op: Builder) -> Outcome:
+    first, *rest = sorted(node.inputs, key=lambda x: x.shape != node.y.shape)
+    if node.x.shape == node.y.shape:
+        return None
+    if first.shape != node.y.shape:  # by adding zeros, since an Expand would be dropped again as needless
+        lacking = [
+            full if size == 1 else 1 for size, full in zip(aligned(first, node.y.rank), node.y.shape, strict=True)
+        ]
+        first = op.Add(first, np.zeros(lacking))
+    return op.like(node, [first, *rest])
+
+
+@rule("MatMul", fixes="form")
+def give_batch_axis(node: Node, op: Builder) -> Outcome:
+    a, b = node.inputs
+    if a.rank != 2 or b.rank != 2 or a.shape[0] == 1:
+        return None
+    b = b if b.constant else op.reshape(b, [1, *b.shape])
+    return op.reshape(op.MatMul(op.reshape(a, [1, *a.shape]), b), node.y.shape)
+
+
+@rule(fixes="form")
+def separate_operands(node: Node, op: Builder) -> Outcome:
+    """A copy of each tensor that the node reads twice, or else of a product's first operand."""
+    inputs: list[Tensor] = []
+    for x in node.inputs:
+        inputs.append(_twin(op, x) if x.name and x in inputs else x)
+    if inputs == node.inputs and node.op in ("Gemm", "MatMul"):
+        inputs[0] = _twin(op, node.x)
+    if inputs == node.inputs or node.inner_nodes:
+        return None
+    results = op.like(node, inputs)
+    # Only if that was the whole fault. Other rules have better remedies for the rest.
+    return None if op.target.refuses(op.emitted[-1], "form") else results
+
+
+@rule("Add", fixes="form")
+def subtract_the_negative(node: Node, op: Builder) -> Outcome:
+    """No importer takes what is subtracted for a bias, or merges it with its neighbour."""
+    a, b = sorted(node.inputs, key=lambda x: x.constant)
+    difference = op.Sub(a, op.Neg(b))
+    return None if any(op.target.refuses(new, "form") for new in op.emitted) else difference
+
+
+def _twin(op: Builder, x: Tensor) -> Tensor:
+    if x.constant:
+        return op.copy(x)
+    negate = op.Not if x.dtype == bool else op.Neg
+    return op.keep(negate(op.keep(negate(x))))

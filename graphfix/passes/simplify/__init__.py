@@ -1,0 +1,1 @@
+"""Rewrites that are right to do on any target."""

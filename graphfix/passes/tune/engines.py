@@ -1,0 +1,132 @@
+"""Moves work onto the convolution cores, in the shapes that they do cheaply."""
+
+import math
+
+import numpy as np
+
+from graphfix import Builder, Node, Outcome, Tensor, rule
+
+from ..helpers.affine_runs import AFFINE_OPS, finished_run
+from ..helpers.movement import pad
+from ..helpers.parameters import permutation, reduced_axes
+from ..helpers.windows import Window, unstrided, windows
+from .affine import has_constant_weights
+
+# The cores run a depthwise convolution as a dense one, so its cost grows with (channels × kernel side)².
+# This product balances that against the fixed cost of one more operation.
+_BEST_CHANNELS_TIMES_SIDE = 346
+WORTH_AN_OPERATION = 8192
+_LARGEST_PLANE = 4096
+
+
+@rule("Conv", always=True)
+def give_row_kernel_height(node: Node, op: Builder) -> Outcome:
+    """A second row of zeros. Otherwise the compiler stands a single row on end, where the cores idle."""
+    x, kernel = node.x, node.inputs[1]
+    if (
+        x.rank != 4
+        or node.attr("group") > 1
+        or not (x.shape[2] == node.y.shape[2] == kernel.shape[2] == 1 < kernel.shape[3])
+    ):
+        return None
+    row = windows(node)[1]
+    if row.dilation > 1 or row.stride > 2 or not kernel.constant:
+        return None
+    taller = Window(size=1, kernel=2, stride=1, dilation=1, before=0, after=1, count=1)
+    return unstrided(op, node, [x, pad(op, kernel, {2: (0, 1)}), node.input(2)], [taller, row])
+
+
+@rule("Conv", always=True)
+def split_wide_depthwise(node: Node, op: Builder) -> Outcome:
+    """Several narrow ones. Slicing and joining channels costs nothing."""
+    x, channels = node.x, node.x.shape[1]
+    if x.rank != 4 or x.shape[0] != 1 or not node.attr("group") == channels == node.y.shape[1] or node.input(2) is None:
+        return None
+    side = math.sqrt(math.prod(window.span for window in windows(node)))
+    count = min(int(channels * side / _BEST_CHANNELS_TIMES_SIDE), channels // 16)
+    if count < 2:
+        return None
+    parts = []
+    for share in np.array_split(np.arange(channels), count):
+        own = range(share[0], share[-1] + 1)
+        inputs = [op.slice(x, {1: own}), *(op.slice(constant, {0: own}) for constant in node.inputs[1:])]
+        parts += op.like(node, inputs, group=len(own))
+    return op.concat(parts, 1)
+
+
+@rule("Relu", "Clip", always=True)
+def activate_before_concat(node: Node, op: Builder) -> Outcome:
+    """There each convolution does it for nothing."""
+    concat = node.x.made_by("Concat")
+    if concat is None or node.x.uses > 1 or not all(part.made_by("Conv") and part.uses == 1 for part in concat.inputs):
+        return None
+    return op.concat([op.like(node, [part, *node.inputs[1:]])[0] for part in concat.inputs], concat.axis)
+
+
+@rule("Conv", always=True)
+def gate_by_relu6(node: Node, op: Builder) -> Outcome:
+    """A convolution clips to 6 for nothing, but not to 1. The one that reads the gated tensor takes the 6 back out."""
+    gating = node.x.made_by("Mul")
+    if gating is None or node.x.uses > 1 or not has_constant_weights(node):
+        return None
+    for gate in gating.inputs:
+        clip = gate.made_by("Clip")
+        if clip is None or max(gate.uses, clip.x.uses) > 1 or not clip.x.made_by("Conv") or len(clip.inputs) < 3:
+            continue
+        if clip.inputs[1].is_all(0) and clip.inputs[2].is_all(1):
+            sixfold = op.Clip(op.Mul(clip.x, 6), 0, 6)
+            gated = op.Mul(*(sixfold if x is gate else x for x in gating.inputs))
+            return op.like(node, [gated, node.inputs[1].values / 6, node.input(2)])
+    return None
+
+
+@rule("GlobalAveragePool", "ReduceMean", always=True)
+def plane_mean_as_conv(node: Node, op: Builder) -> Outcome:
+    """With the positions as channels. Left alone, it becomes a very wide depthwise convolution."""
+    x = node.x
+    if not _is_one_image(x) or (node.op == "ReduceMean" and reduced_axes(node) != [2, 3]):
+        return None
+    channels, area = x.shape[1], x.shape[2] * x.shape[3]
+    if area > _LARGEST_PLANE or channels * math.sqrt(area) < 2 * _BEST_CHANNELS_TIMES_SIDE:
+        return None
+    turned = op.transpose(op.reshape(x, [1, 1, channels, area]), [0, 3, 1, 2])
+    return op.reshape(op.Conv(turned, np.full([1, area, 1, 1], 1 / area), [0], kernel_shape=[1, 1]), node.y.shape)
+
+
+@rule("ReduceL2", "ReduceSum", always=True)
+def channel_sum_as_conv(node: Node, op: Builder) -> Outcome:
+    """Also where the channels were moved to another axis first."""
+    turned = node.x.made_by("Transpose")
+    x, perm = (turned.x, permutation(turned)) if turned else (node.x, list(range(node.x.rank)))
+    if not _is_one_image(x) or x.size < WORTH_AN_OPERATION or [perm[axis] for axis in reduced_axes(node)] != [1]:
+        return None
+    terms = op.Mul(x, x) if node.op == "ReduceL2" else x
+    total = op.Conv(terms, np.ones([1, x.shape[1], 1, 1]), [0], kernel_shape=[1, 1])
+    return op.reshape(op.transpose(op.Sqrt(total) if node.op == "ReduceL2" else total, perm), node.y.shape)
+
+
+@rule("Add", always=True)
+def add_as_images(node: Node, op: Builder) -> Outcome:
+    """The cores add tensors of rank 4. Others, such as a transformer's residuals, go to the shaders."""
+    y = node.y
+    alike = all(x.shape == y.shape and not x.constant for x in node.inputs)
+    if y.rank != 3 or y.dtype.kind != "f" or y.size < WORTH_AN_OPERATION // 2 or not alike:
+        return None
+    return op.reshape(op.Add(*(op.reshape(x, [1, *y.shape]) for x in node.inputs)), y.shape)
+
+
+@rule(*AFFINE_OPS, always=True)
+def scale_by_conv(node: Node, op: Builder) -> Outcome:
+    """A scale and shift that could not be folded, as a 1×1 depthwise convolution rather than on the shaders."""
+    run = finished_run(node) if node.y.rank == 4 and node.y.size >= WORTH_AN_OPERATION else None
+    vectors = run and run.along(1)
+    if not run or not vectors or node.y.shape[0] != 1:
+        return None
+    scale, shift = vectors
+    if not ((scale != 1).any() and shift.any()):
+        return None
+    return op.Conv(run.x, scale.reshape(-1, 1, 1, 1), shift, group=len(scale), kernel_shape=[1, 1])
+
+
+def _is_one_image(x: Tensor) -> bool:
+    return x.rank == 4 and x.shape[0] == 1 and x.dtype.kind == "f"

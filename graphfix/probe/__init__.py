@@ -1,0 +1,1 @@
+"""The probe suite: small forms on which a toolchain is measured against its profile."""

@@ -1,0 +1,73 @@
+"""What a vendor's toolchain made of a model."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Operation(NamedTuple):
+    """One of the steps that a vendor's compiler made of the model."""
+
+    node: str
+    kind: str
+    engine: str
+    cycles: int
+
+
+@dataclass(frozen=True)
+class VendorVerdict:
+    """What a vendor's own toolchain made of the result."""
+
+    toolchain: str
+    verdict: str
+    """ok, wrong or rejected."""
+    stage: str
+    cause: str
+    node: str = ""
+    op: str = ""
+    log: str = ""
+    """Where the toolchain's output is kept."""
+    cycles: dict[str, int] = field(default_factory=dict)
+    """The compiler's estimate, by engine."""
+    costliest: list[Operation] = field(default_factory=list)
+    on_cpu: dict[str, int] = field(default_factory=dict)
+    """The operators that the compiler left to the CPU."""
+
+    @property
+    def costs(self) -> list[str]:
+        engines = ", ".join(f"{count:,} on {engine}" for engine, count in self.cycles.items())
+        operators = ", ".join(f"{count} × {op}" for op, count in self.on_cpu.items())
+        estimate = f"It estimates {sum(self.cycles.values()):,} cycles: {engines}."
+        return [estimate] * bool(engines) + [f"It leaves to the CPU: {operators}."] * bool(operators)
+
+    @property
+    def sentence(self) -> str:
+        if self.verdict == "ok":
+            built = ", and it compiles for the board" if self.stage == "compile" else ""
+            return f"{self.toolchain} imports it, its simulator computes the original's numbers{built}."
+        fault = "computes other numbers" if self.verdict == "wrong" else f"fails to {self.stage} it"
+        culprit = f" The first node at fault is {self.op} {self.node!r}." if self.node else ""
+        return f"{self.toolchain} {fault}: {self.cause.rstrip('.')}.{culprit}"
+
+
+@dataclass(frozen=True)
+class Probe:
+    form: str
+    allowed: bool
+    """Whether the profile takes the form as it is."""
+    as_is: VendorVerdict | None
+    """None if the target's opset cannot say the form."""
+    rewritten: VendorVerdict | None
+    """None if a run does not call the result ready."""
+
+    @property
+    def fault(self) -> str:
+        """How the profile promises more than the toolchain keeps, if it does."""
+        if self.allowed and self.as_is and self.as_is.verdict != "ok":
+            return f"the profile allows it, but {self.as_is.sentence}"
+        if self.rewritten and self.rewritten.verdict != "ok":
+            return f"it is rewritten and called ready, but {self.rewritten.sentence}"
+        return ""
+
+    @property
+    def needlessly_refused(self) -> bool:
+        return not self.allowed and self.as_is is not None and self.as_is.verdict == "ok"

@@ -1,0 +1,84 @@
+"""Findings as the JSON report, whose format users store."""
+
+import math
+from dataclasses import fields, is_dataclass
+from functools import singledispatch
+from pathlib import Path
+from typing import Any
+
+from graphfix.records.findings import Check, Comparison, Drawing, Findings, Run, Summary
+
+FORMAT = 1
+
+
+def report(findings: Findings) -> dict[str, Any]:
+    return {"format": FORMAT, "verdict": findings.verdict, **_jsonable(_facts(findings))}
+
+
+@singledispatch
+def _facts(findings: Findings) -> dict[str, Any]:
+    raise NotImplementedError
+
+
+@_facts.register
+def _run(run: Run) -> dict[str, Any]:
+    return {
+        "kind": "run",
+        "target": run.target.name,
+        "evidence": run.target.evidence,
+        "ready": run.ready,
+        "verified": run.verified,
+        "opset": run.opset,
+        "parts": {role: size.nodes for role, size in run.part_sizes.items()},
+        "comparison": _facts(run.comparison),
+        "passes": run.passes,
+        "undone": run.undone,
+        "blockers": run.blockers,
+        "ports": run.ports,
+        "operators_before": run.operators_before,
+        "operators_after": run.operators_after,
+        "mixed_scales": run.mixed_scales,
+        "vendors": run.vendors,
+        "notes": run.notes,
+        "written": run.written,
+    }
+
+
+@_facts.register
+def _check(check: Check) -> dict[str, Any]:
+    return {
+        "kind": "check",
+        "target": check.target.name,
+        "ready": check.ready,
+        "blockers": check.blockers,
+        "mixed_scales": check.mixed_scales,
+    }
+
+
+@_facts.register
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    return {"kind": "compare", "equivalent": comparison.equivalent, **vars(comparison)}
+
+
+@_facts.register
+def _summary(summary: Summary) -> dict[str, Any]:
+    return {"kind": "summary", **vars(summary)}
+
+
+@_facts.register
+def _drawing(drawing: Drawing) -> dict[str, Any]:
+    return {"kind": "drawing", **vars(drawing)}
+
+
+def _jsonable(value: Any) -> Any:
+    if is_dataclass(value):
+        value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value

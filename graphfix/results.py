@@ -1,0 +1,71 @@
+"""What `run`, `check` and `compare` give back."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+
+from graphfix import explore
+from graphfix.errors import InputError
+from graphfix.files.model import Model
+from graphfix.files.parts import staged_parts
+from graphfix.records import findings
+from graphfix.reports.reportable import Reportable
+from graphfix.targets.profile import Target
+from graphfix.verify.models import compare_with
+from graphfix.verify.reference import Reference
+
+
+class Comparison(Reportable, findings.Comparison):
+    """Whether two models compute the same outputs."""
+
+
+class Check(Reportable, findings.Check):
+    """What a target refuses in a model."""
+
+    target: Target
+
+
+@dataclass(frozen=True, repr=False)
+class Result(Reportable, findings.Run):
+    """A rewritten model, and what was found on the way."""
+
+    target: Target
+    comparison: Comparison
+    parts: dict[str, Model]
+    """Under "npu", and for a split also "pre" and "post", in the order in which they run."""
+    reference: Reference
+    logs: dict[str, str]
+    """What each toolchain printed."""
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """The rewritten model. Of a split, the NPU's part."""
+        return self.parts["npu"].whole()
+
+    @cached_property
+    def pre(self) -> onnx.ModelProto | None:
+        return self.parts["pre"].whole() if "pre" in self.parts else None
+
+    @cached_property
+    def post(self) -> onnx.ModelProto | None:
+        return self.parts["post"].whole() if "post" in self.parts else None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model, once the written file has been verified. Until then, nothing at `path` changes."""
+        comparison, written = save_verified(self.parts, self.reference, Path(path).expanduser())
+        if not written:
+            raise InputError(f"{path} was not written. {comparison.verdict}")
+
+    def netron(self, original: bool = False, browse: bool = True) -> str:
+        """Opens the rewritten model, or the original, in Netron, and returns the address."""
+        return explore.netron(self.reference.model if original else self.parts["npu"], browse)
+
+
+def save_verified(parts: dict[str, Model], reference: Reference, path: Path) -> tuple[findings.Comparison, list[Path]]:
+    """Compares the files as they were written, and puts them in place only if they pass. Returns those too."""
+    with staged_parts(parts, path, reference.model.files) as staged:
+        comparison = compare_with(reference, staged.load(), every_rewrite_checked=True)
+        return comparison, staged.commit() if comparison.equivalent else []
