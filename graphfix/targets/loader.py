@@ -3,8 +3,10 @@
 import os
 import tomllib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_type_hints
 
 import numpy as np
 import onnx
@@ -16,6 +18,7 @@ from graphfix.plugins import offered
 from graphfix.records.findings import EVIDENCE
 from graphfix.targets.conditions import Condition
 from graphfix.targets.profile import Limit, Target
+from graphfix.targets.tuning import Tuning
 
 TargetLike: TypeAlias = str | os.PathLike[str] | Target
 
@@ -26,11 +29,13 @@ _KEYS = {
     **dict.fromkeys(("format", "opset", "ir_version", "max_rank"), int),
     **dict.fromkeys(("name", "extends", "description", "evidence", "chip"), str),
     **dict.fromkeys(("operators", "types", "forbid", "allow", "optimize", "toolchains", "share_constants"), list),
-    **dict.fromkeys(("static_shapes", "shared_batch", "quantizes"), bool),
+    **dict.fromkeys(("static_shapes", "shared_batch", "quantizes", "constant_outputs"), bool),
+    "tuning": dict,
     "sources": dict,
     "limits": dict,
 }
 _LIMIT_KEYS = {"ops": list, "when": str, "why": str, "source": str}
+_TUNING_KEYS = get_type_hints(Tuning)
 _KINDS = {
     int: "a whole number",
     str: "text in quotes",
@@ -97,7 +102,8 @@ def _target(table: dict[str, Any], base: Target | None) -> Target:
     if base is None:
         if "opset" not in table:
             raise InputError('It needs an opset, such as opset = 13, or a base, such as extends = "vim3".')
-        base = Target("", "", "documents", 0, 0)
+        tuning = replace(_default_tuning(), keep_unit_gain="fused" in table.get("optimize", ()))
+        base = Target("", "", "documents", 0, 0, tuning=tuning)
     if "opset" in table:
         if not _OLDEST_OPSET <= table["opset"] <= WORKING_OPSET:
             raise InputError(f"opset must be from {_OLDEST_OPSET} to {WORKING_OPSET}.")
@@ -130,6 +136,7 @@ def _target(table: dict[str, Any], base: Target | None) -> Target:
         "static_shapes",
         "shared_batch",
         "quantizes",
+        "constant_outputs",
     )
     return Target(
         **{key: table.get(key, getattr(base, key)) for key in plain},
@@ -137,10 +144,25 @@ def _target(table: dict[str, Any], base: Target | None) -> Target:
         types=frozenset(map(_dtype, table["types"])) if "types" in table else base.types,
         limits=tuple(limits.values()),
         optimize=tuple(table.get("optimize", base.optimize)),
+        tuning=_tuning(table.get("tuning", {}), base.tuning),
         toolchains=tuple(table.get("toolchains", base.toolchains)),
         share_constants=_operators(table["share_constants"]) if "share_constants" in table else base.share_constants,
         sources=sources,
     )
+
+
+@cache
+def _default_tuning() -> Tuning:
+    """The VIM3's, since the optional passes were measured on it."""
+    return Tuning(**tomllib.loads(Path(__file__).with_name("vim3.toml").read_text(encoding="utf-8"))["tuning"])
+
+
+def _tuning(table: dict[str, Any], base: Tuning) -> Tuning:
+    _check_table(table, _TUNING_KEYS, "tuning.")
+    for key, value in table.items():
+        if _TUNING_KEYS[key] is int and value < 1:
+            raise InputError(f"tuning.{key} must be 1 or more.")
+    return replace(base, **table)
 
 
 def _without(limit: Limit, allowed: frozenset[str]) -> Limit | None:

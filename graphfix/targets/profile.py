@@ -13,6 +13,7 @@ from graphfix.ir.node import Node
 from graphfix.ir.opsets import restate
 from graphfix.ir.tensor import UNKNOWN_TYPE, Constant, Tensor
 from graphfix.targets.conditions import Condition
+from graphfix.targets.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,13 @@ class Target:
     static_shapes: bool = True
     shared_batch: bool = False
     quantizes: bool = False
+    constant_outputs: bool = True
+    """False if the toolchain drops an output that is a constant."""
     share_constants: frozenset[str] | None = None
     limits: tuple[Limit, ...] = ()
     optimize: tuple[str, ...] = ()
     """The optional passes that pay on this target."""
+    tuning: Tuning = field(kw_only=True)
     toolchains: tuple[str, ...] = ()
     chip: str = ""
     """What the vendor's compiler calls the accelerator."""

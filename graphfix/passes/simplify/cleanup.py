@@ -65,8 +65,8 @@ def skip_neutral_operand(node: Node, op: Builder) -> Outcome:
     """x + 0, x * 1 and their kin."""
     neutral = 0 if node.op in ("Add", "Sub", "Or") else 1
     for x, other in either_order(node)[: 1 if node.op in ("Sub", "Div", "Pow") else 2]:
-        if x.shape == node.y.shape and other.is_all(neutral) and not _is_gain_of_a_norm(node, x):
-            return x
+        if x.shape == node.y.shape and other.is_all(neutral):
+            return None if op.target.tuning.keep_unit_gain and _is_gain_of_a_norm(node, x) else x
     return None
 
 
@@ -108,6 +108,6 @@ def _holds_all(wide: np.dtype, narrow: np.dtype) -> bool:
 
 
 def _is_gain_of_a_norm(node: Node, x: Tensor) -> bool:
-    """Compilers make one operation of a normalization and its bias only if the gain between them is there."""
+    """Whether the node is the product between a normalization and its bias."""
     division = x.made_by("Div") if node.op == "Mul" else None
     return bool(division and division.inputs[1].made_by("Sqrt")) and [n.op for n in node.y.consumers] == ["Add"]

@@ -12,12 +12,6 @@ from ..helpers.parameters import permutation, reduced_axes
 from ..helpers.windows import Window, unstrided, windows
 from .affine import has_constant_weights
 
-# The cores run a depthwise convolution as a dense one, so its cost grows with (channels × kernel side)².
-# This product balances that against the fixed cost of one more operation.
-_BEST_CHANNELS_TIMES_SIDE = 346
-WORTH_AN_OPERATION = 8192
-_LARGEST_PLANE = 4096
-
 
 @rule("Conv", always=True)
 def give_row_kernel_height(node: Node, op: Builder) -> Outcome:
@@ -43,7 +37,8 @@ def split_wide_depthwise(node: Node, op: Builder) -> Outcome:
     if x.rank != 4 or x.shape[0] != 1 or not node.attr("group") == channels == node.y.shape[1] or node.input(2) is None:
         return None
     side = math.sqrt(math.prod(window.span for window in windows(node)))
-    count = min(int(channels * side / _BEST_CHANNELS_TIMES_SIDE), channels // 16)
+    tuning = op.target.tuning
+    count = min(int(channels * side / tuning.depthwise_width), channels // tuning.min_depthwise_channels)
     if count < 2:
         return None
     parts = []
@@ -87,7 +82,8 @@ def plane_mean_as_conv(node: Node, op: Builder) -> Outcome:
     if not _is_one_image(x) or (node.op == "ReduceMean" and reduced_axes(node) != [2, 3]):
         return None
     channels, area = x.shape[1], x.shape[2] * x.shape[3]
-    if area > _LARGEST_PLANE or channels * math.sqrt(area) < 2 * _BEST_CHANNELS_TIMES_SIDE:
+    tuning = op.target.tuning
+    if area > tuning.max_plane_size or channels * math.sqrt(area) < 2 * tuning.depthwise_width:
         return None
     turned = op.transpose(op.reshape(x, [1, 1, channels, area]), [0, 3, 1, 2])
     return op.reshape(op.Conv(turned, np.full([1, area, 1, 1], 1 / area), [0], kernel_shape=[1, 1]), node.y.shape)
@@ -98,7 +94,11 @@ def channel_sum_as_conv(node: Node, op: Builder) -> Outcome:
     """Also where the channels were moved to another axis first."""
     turned = node.x.made_by("Transpose")
     x, perm = (turned.x, permutation(turned)) if turned else (node.x, list(range(node.x.rank)))
-    if not _is_one_image(x) or x.size < WORTH_AN_OPERATION or [perm[axis] for axis in reduced_axes(node)] != [1]:
+    if (
+        not _is_one_image(x)
+        or x.size < op.target.tuning.min_tensor_size
+        or [perm[axis] for axis in reduced_axes(node)] != [1]
+    ):
         return None
     terms = op.Mul(x, x) if node.op == "ReduceL2" else x
     total = op.Conv(terms, np.ones([1, x.shape[1], 1, 1]), [0], kernel_shape=[1, 1])
@@ -110,7 +110,7 @@ def add_as_images(node: Node, op: Builder) -> Outcome:
     """The cores add tensors of rank 4. Others, such as a transformer's residuals, go to the shaders."""
     y = node.y
     alike = all(x.shape == y.shape and not x.constant for x in node.inputs)
-    if y.rank != 3 or y.dtype.kind != "f" or y.size < WORTH_AN_OPERATION // 2 or not alike:
+    if y.rank != 3 or y.dtype.kind != "f" or 2 * y.size < op.target.tuning.min_tensor_size or not alike:
         return None
     return op.reshape(op.Add(*(op.reshape(x, [1, *y.shape]) for x in node.inputs)), y.shape)
 
@@ -118,7 +118,7 @@ def add_as_images(node: Node, op: Builder) -> Outcome:
 @rule(*AFFINE_OPS, always=True)
 def scale_by_conv(node: Node, op: Builder) -> Outcome:
     """A scale and shift that could not be folded, as a 1×1 depthwise convolution rather than on the shaders."""
-    run = finished_run(node) if node.y.rank == 4 and node.y.size >= WORTH_AN_OPERATION else None
+    run = finished_run(node) if node.y.rank == 4 and node.y.size >= op.target.tuning.min_tensor_size else None
     vectors = run and run.along(1)
     if not run or not vectors or node.y.shape[0] != 1:
         return None

@@ -7,8 +7,6 @@ from graphfix import Builder, Node, Outcome, Tensor, rule
 from ..helpers.parameters import either_order
 from .affine import LARGEST_MATRIX
 
-_FEWEST_ROWS = 8
-
 
 @rule("MatMul", "Gemm", always=True)
 def product_as_conv(node: Node, op: Builder) -> Outcome:
@@ -38,7 +36,7 @@ def _is_row(bias: Tensor, y: Tensor) -> bool:
 def _as_conv(op: Builder, product: Node, bias: Tensor | None) -> Tensor | None:
     x, weights, y = product.x, product.inputs[1], product.y
     rows, plain = math.prod(x.shape[:-1]), product.attr("alpha", 1) == product.attr("beta", 1) == 1
-    if not weights.constant or weights.rank != 2 or y.dtype.kind != "f" or rows < _FEWEST_ROWS:
+    if not weights.constant or weights.rank != 2 or y.dtype.kind != "f" or rows < op.target.tuning.min_product_rows:
         return None
     if (
         weights.size > LARGEST_MATRIX

@@ -7,10 +7,6 @@ from graphfix import Builder, Node, Outcome, Tensor, rule
 from ..helpers.movement import pad
 from ..helpers.parameters import slice_ranges
 from ..helpers.windows import Window, phases_as_channels, placement, unstrided, windows
-from .engines import WORTH_AN_OPERATION
-
-_WIDEST = 128
-_FITS_ON_CHIP = 1 << 20
 
 
 @rule("Conv", always=True)
@@ -31,9 +27,10 @@ def gather_corners_by_conv(node: Node, op: Builder) -> Outcome:
 @rule("Conv", always=True)
 def stride_after_conv(node: Node, op: Builder) -> Outcome:
     """The compiler reshuffles a strided input on the shaders. With few filters, it is cheaper to compute all."""
-    if not _is_reshuffled(node) or max(node.inputs[1].shape[2:]) > 3:
+    tuning = op.target.tuning
+    if not _is_reshuffled(op, node) or max(node.inputs[1].shape[2:]) > tuning.max_unstrided_kernel:
         return None
-    if node.y.shape[1] > min(2 * node.x.shape[1], _WIDEST) or 4 * node.y.size > _FITS_ON_CHIP:
+    if node.y.shape[1] > min(2 * node.x.shape[1], tuning.max_strided_channels) or 4 * node.y.size > tuning.on_chip_size:
         return None
     return unstrided(op, node, node.inputs, windows(node))
 
@@ -41,7 +38,7 @@ def stride_after_conv(node: Node, op: Builder) -> Outcome:
 @rule("Conv", always=True)
 def stride_before_conv(node: Node, op: Builder) -> Outcome:
     """With more filters, a depthwise convolution does that reshuffling."""
-    if not _is_reshuffled(node) or node.x.shape[1] > _WIDEST:
+    if not _is_reshuffled(op, node) or node.x.shape[1] > op.target.tuning.max_strided_channels:
         return None
     old = windows(node)
     along = [_over_blocks(w) for w in old]
@@ -66,8 +63,8 @@ def _is_dense(conv: Node) -> bool:
     return conv.x.rank == 4 and conv.attr("group") == 1 and conv.inputs[1].constant
 
 
-def _is_reshuffled(conv: Node) -> bool:
-    if not _is_dense(conv) or conv.x.size < WORTH_AN_OPERATION or _picks_corners(conv):
+def _is_reshuffled(op: Builder, conv: Node) -> bool:
+    if not _is_dense(conv) or conv.x.size < op.target.tuning.min_tensor_size or _picks_corners(conv):
         return False
     return all(w.stride == 2 and w.dilation == 1 and w.kernel > 1 for w in windows(conv))
 
