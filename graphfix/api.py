@@ -6,9 +6,10 @@ from pathlib import Path
 
 from graphfix import jobs
 from graphfix.errors import InputError
-from graphfix.files.inputs import Sample, SampleLike, Shapes, input_shapes, read_sample
+from graphfix.files.inputs import Shapes, input_shapes, required_shapes
 from graphfix.files.load import ModelLike, load
 from graphfix.files.model import Model
+from graphfix.files.samples import SampleLike, Samples, read_samples
 from graphfix.files.save import check_destination
 from graphfix.results import Check, Comparison, Result
 from graphfix.rewrite import pipeline
@@ -16,7 +17,7 @@ from graphfix.rewrite.pipeline import PassLike, RulesLike
 from graphfix.targets.loader import TargetLike, load_target
 from graphfix.vendors.trial import choose_toolchains
 
-Samples = SampleLike | Iterable[SampleLike] | None
+Inputs = SampleLike | Iterable[SampleLike] | None
 
 
 def run(
@@ -25,7 +26,7 @@ def run(
     *,
     output: str | os.PathLike[str] | None = None,
     input_shapes: Shapes | None = None,
-    inputs: Samples = None,
+    inputs: Inputs = None,
     passes: Iterable[PassLike] | None = None,
     skip: Iterable[str] = (),
     rules: RulesLike | Iterable[RulesLike] = (),
@@ -61,7 +62,7 @@ def check(
     target: TargetLike,
     *,
     input_shapes: Shapes | None = None,
-    inputs: Samples = None,
+    inputs: Inputs = None,
     rules: RulesLike | Iterable[RulesLike] = (),
 ) -> Check:
     """What the target refuses in a model, and which pass fixes each. The passes are tried, without verification."""
@@ -72,7 +73,7 @@ def check(
 
 
 def compare(
-    first: ModelLike, second: ModelLike, *, input_shapes: Shapes | None = None, inputs: Samples = None
+    first: ModelLike, second: ModelLike, *, input_shapes: Shapes | None = None, inputs: Inputs = None
 ) -> Comparison:
     """Whether two models compute the same outputs, and if not, where they first differ."""
     other = load(second)
@@ -85,10 +86,10 @@ def _destination(path: str | os.PathLike[str] | None, original: Model) -> Path |
 
 
 def _open(
-    source: ModelLike, shapes: Shapes | None, inputs: Samples, fixed_like: Model | None = None
-) -> tuple[Model, dict[str, tuple[int, ...]], list[Sample]]:
+    source: ModelLike, shapes: Shapes | None, inputs: Inputs, fixed_like: Model | None = None
+) -> tuple[Model, dict[str, tuple[int, ...]], Samples]:
     model = load(source)
-    sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs or ())
-    samples = [read_sample(sample, model) for sample in sources]
-    model.files.extend(Path(sample).expanduser() for sample in sources if not isinstance(sample, Mapping))
+    sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs
+    samples = read_samples(() if sources is None else sources, model, required_shapes(model, shapes or {}, fixed_like))
+    model.files.extend(samples.files)
     return model, input_shapes(model, shapes or {}, samples, fixed_like), samples

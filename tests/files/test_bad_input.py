@@ -93,7 +93,7 @@ def test_open_dimensions():
     assert "Did you mean 'x'" in refusal(proto, input_shapes={"x1": [1, 3, 4, 4]})
     assert "rank 4" in refusal(proto, input_shapes={"x": [1, 3]})
     assert "positive" in refusal(proto, input_shapes={"x": [1, 3, -1, 4]})
-    for options in ({"input_shapes": {"x": [2, 3, 4, 5]}}, {"inputs": {"x": weights(2, 3, 4, 5)}}):
+    for options in ({"input_shapes": {"x": [2, 3, 4, 5]}}, {"inputs": {"x": weights(1, 2, 3, 4, 5)}}):
         dims = graphfix.run(proto, "vim3", **options).model.graph.output[0].type.tensor_type.shape.dim
         assert [dim.dim_value for dim in dims] == [2, 3, 4, 5]
 
@@ -108,7 +108,7 @@ def test_bad_samples(tmp_path):
     assert "numpy.savez" in refusal(proto, inputs=path)
     for arrays, words in [
         ({"z": np.ones((1, 2))}, "no array for input 'x'"),
-        ({"x": np.ones((2, 2))}, "has shape [2, 2]"),
+        ({"x": np.ones((1, 3))}, "has shape [1, 3]"),
         ({"x": np.full((1, 2), 0.5)}, "int32 cannot hold"),
         ({"x": np.array([[{}, {}]])}, "plain arrays"),
     ]:
