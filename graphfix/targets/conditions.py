@@ -18,6 +18,7 @@ _FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, max, min, range, sum, 
 _CALLED = {f"{name}()": function for name, function in _FUNCTIONS.items()}
 _NAMES = {"op", "given", "x", "y", "inputs", "outputs", *_CALLED}
 _FIELDS = {
+    "cofactors",
     "constant",
     "dtype",
     "is_input",
@@ -25,8 +26,10 @@ _FIELDS = {
     "least",
     "made_by",
     "maker",
+    "number",
     "rank",
     "read_by",
+    "readers",
     "shape",
     "size",
     "uses",
@@ -94,6 +97,12 @@ class _TensorFacts:
                 return tensor.producer and _Facts(tensor.producer)
             case "read_by":
                 return [node.op for node in tensor.consumers]
+            case "readers":
+                return [_Facts(node) for node in tensor.consumers]
+            case "number":
+                return tensor.values.item() if tensor.constant and tensor.size == 1 else math.nan
+            case "cofactors":
+                return [_TensorFacts(factor) for factor in _cofactors(tensor)]
         return getattr(tensor, field)
 
     def __eq__(self, other: object) -> bool:
@@ -120,7 +129,9 @@ class _Facts(dict[str, Any]):
                 tensor = node.input(index)
                 return None if tensor is None else _TensorFacts(tensor)
         value = node.attr(name)
-        return self._implied(name) if value is None else node.axis if name == "axis" else value
+        if value is None:
+            return self._implied(name)
+        return node.axis if name == "axis" else value
 
     def _implied(self, name: str) -> Any:
         """Defaults that the specification gives only in words."""
@@ -129,7 +140,23 @@ class _Facts(dict[str, Any]):
             return list(node.inputs[1].shape[2:])
         if name == "perm":
             return list(reversed(range(node.x.rank)))
-        return [1] * axes if name in _ONES else [0] * 2 * axes if name == "pads" else None
+        if name in _ONES:
+            return [1] * axes
+        return [0] * 2 * axes if name == "pads" else None
+
+
+def _cofactors(tensor: Tensor) -> list[Tensor]:
+    """What the tensor is multiplied by, through the products that are its only reader, and through their operands."""
+    found = []
+    while tensor.uses == 1 and tensor.consumers and tensor.consumers[0].op == "Mul":
+        product = tensor.consumers[0]
+        for operand in product.inputs:
+            if operand is not tensor:
+                found.append(operand)
+                if operand.uses == 1 and (inner := operand.made_by("Mul")):
+                    found += inner.inputs
+        tensor = product.y
+    return found
 
 
 def _parameters(op: str) -> list[str]:
