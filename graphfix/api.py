@@ -1,20 +1,23 @@
 """The three jobs: run, check and compare."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from graphfix import jobs
 from graphfix.errors import InputError
+from graphfix.files.destinations import PathLike, binary_files, check_destinations, destination, vendor_log
 from graphfix.files.inputs import Shapes, input_shapes, required_shapes
 from graphfix.files.load import ModelLike, load
 from graphfix.files.model import Model
+from graphfix.files.parts import HOST_ROLES, check_host_parts, part_paths
 from graphfix.files.samples import SampleLike, Samples, read_samples
-from graphfix.files.save import check_destination
+from graphfix.reports.reportable import Reportable, report_path
 from graphfix.results import Check, Comparison, Result
 from graphfix.rewrite import pipeline
 from graphfix.rewrite.pipeline import PassLike, RulesLike
 from graphfix.targets.loader import TargetLike, load_target
+from graphfix.targets.profile import Target
 from graphfix.vendors.trial import choose_toolchains
 
 Inputs = SampleLike | Iterable[SampleLike] | None
@@ -24,7 +27,7 @@ def run(
     model: ModelLike,
     target: TargetLike,
     *,
-    output: str | os.PathLike[str] | None = None,
+    output: PathLike | None = None,
     input_shapes: Shapes | None = None,
     inputs: Inputs = None,
     passes: Iterable[PassLike] | None = None,
@@ -33,7 +36,8 @@ def run(
     split: bool = False,
     cut_at: str | Iterable[str] = (),
     vendor: bool | str | Iterable[str] = False,
-    binary: str | os.PathLike[str] | None = None,
+    binary: PathLike | None = None,
+    report: PathLike | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Result:
     """Rewrites a model for a target, and verifies each rewrite and the whole. The model given is never changed.
@@ -41,20 +45,40 @@ def run(
     With `output`, the file that is verified is the saved one, and it is written only if it passes.
     """
     target = load_target(target)
+    rules = pipeline.own_rules(rules)
     steps = pipeline.choose(target, passes, skip, rules)
     toolchains = choose_toolchains(target, vendor, binary is not None) if vendor or binary else []
-    original, shapes, given = _open(model, input_shapes, inputs)
-    destination, compiled = (_destination(path, original) for path in (output, binary))
-    if destination and compiled and destination.resolve() == compiled.resolve():
-        raise InputError(f"The binary would overwrite {destination}. Name another file.")
-    if binary and not given:
-        raise InputError("The binary is calibrated on your own data. Give some with --inputs.")
-
     cuts = [cut_at] if isinstance(cut_at, str) else list(cut_at)
     split = split or bool(cuts)
-    return jobs.run(
-        jobs.Request(original, shapes, given, target, steps, split, cuts, toolchains, destination, compiled, progress)
+    output = None if output is None else destination(output)
+    binary = None if binary is None else destination(binary)
+    original, shapes, given = _open(model, input_shapes, inputs)
+    if binary and not given:
+        raise InputError("The binary is calibrated on your own data. Give some with --inputs.")
+    original.files.extend(_settings_files(target, rules))
+
+    model_files, vendor_files = [], []
+    if output:
+        model_files.append(output)
+        vendor_files += [vendor_log(output, toolchain.name) for toolchain in toolchains]
+    if output and split:
+        model_files += [part_paths(output)[role] for role in HOST_ROLES]
+    if binary:
+        vendor_files += binary_files(binary)
+    _check_outputs([*model_files, *vendor_files], report, original.files)
+    if output and split:
+        check_host_parts(output)
+
+    result = jobs.run(
+        jobs.Request(original, shapes, given, target, steps, split, cuts, toolchains, output, binary, progress)
     )
+    # `save` may write the model again, but over nothing else of this run.
+    original.files.extend(file.absolute() for file in vendor_files)
+    result.comparison.sparing([*original.files, *model_files])
+    _finish(result, report, [*original.files, *model_files])
+    if report is not None:
+        original.files.append(report_path(report).absolute())
+    return result
 
 
 def check(
@@ -64,25 +88,52 @@ def check(
     input_shapes: Shapes | None = None,
     inputs: Inputs = None,
     rules: RulesLike | Iterable[RulesLike] = (),
+    report: PathLike | None = None,
 ) -> Check:
     """What the target refuses in a model, and which pass fixes each. The passes are tried, without verification."""
     target = load_target(target)
-    return jobs.check(
-        jobs.Request(*_open(model, input_shapes, inputs), target, pipeline.choose(target, None, (), rules))
-    )
+    rules = pipeline.own_rules(rules)
+    steps = pipeline.choose(target, None, (), rules)
+    original, shapes, given = _open(model, input_shapes, inputs)
+    sources = [*original.files, *_settings_files(target, rules)]
+    _check_outputs([], report, sources)
+    found = jobs.check(jobs.Request(original, shapes, given, target, steps))
+    _finish(found, report, sources)
+    return found
 
 
 def compare(
-    first: ModelLike, second: ModelLike, *, input_shapes: Shapes | None = None, inputs: Inputs = None
+    first: ModelLike,
+    second: ModelLike,
+    *,
+    input_shapes: Shapes | None = None,
+    inputs: Inputs = None,
+    report: PathLike | None = None,
 ) -> Comparison:
     """Whether two models compute the same outputs, and if not, where they first differ."""
     other = load(second)
     original, shapes, given = _open(first, input_shapes, inputs, fixed_like=other)
-    return jobs.compare(original, other, shapes, given)
+    sources = [*original.files, *other.files]
+    _check_outputs([], report, sources)
+    comparison = jobs.compare(original, other, shapes, given)
+    _finish(comparison, report, sources)
+    return comparison
 
 
-def _destination(path: str | os.PathLike[str] | None, original: Model) -> Path | None:
-    return None if path is None else check_destination(Path(path).expanduser(), original.files)
+def _settings_files(target: Target, rules: Iterable[object]) -> list[Path]:
+    return [entry.absolute() for entry in rules if isinstance(entry, Path)]
+
+
+def _check_outputs(paths: Sequence[Path], report: PathLike | None, sources: Sequence[Path]) -> None:
+    if report is not None:
+        paths = [*paths, report_path(report)]
+    check_destinations(paths, sources)
+
+
+def _finish(findings: Reportable, report: PathLike | None, spared: Iterable[Path]) -> None:
+    findings.sparing(spared)
+    if report is not None:
+        findings.save_report(report)
 
 
 def _open(

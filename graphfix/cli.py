@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import os
 import re
 import shlex
 import signal
@@ -18,8 +20,6 @@ from graphfix.errors import InputError, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-    from graphfix.reports.reportable import Reportable
 
 app = typer.Typer(
     help="Rewrite an ONNX model into forms that an NPU's toolchain takes, and verify every rewrite.",
@@ -38,9 +38,11 @@ InputShapes = Annotated[
     list[str] | None, typer.Option("--input-shape", metavar="NAME:1,3,320,576", help="An input's shape. Repeatable.")
 ]
 Inputs = Annotated[
-    list[Path] | None, typer.Option(metavar="SAMPLE.npz", help="Real inputs to verify on, by name. Repeatable.")
+    list[Path] | None,
+    typer.Option(metavar="SAMPLES.npz", help="Real inputs to verify on: one sample, or a stack. Repeatable."),
 ]
-Report = Annotated[Path | None, typer.Option(metavar="FILE.json|FILE.html", help="Also write the findings here.")]
+# Files to write are taken as text, since Path would drop the slash of "folder/".
+Report = Annotated[str | None, typer.Option(metavar="FILE.json|FILE.html", help="Also write the findings here.")]
 Rules = Annotated[
     list[Path] | None, typer.Option(metavar="FILE.py", help="Run this file, and add its rules. Repeatable.")
 ]
@@ -50,7 +52,9 @@ Rules = Annotated[
 def run(
     model: Model,
     target: Target,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="[default: MODEL.TARGET.onnx]")] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE.onnx", help="[default: MODEL.TARGET.onnx]")
+    ] = None,
     input_shape: InputShapes = None,
     inputs: Inputs = None,
     passes: Annotated[str | None, typer.Option(metavar="A,B", help="Run only these passes.")] = None,
@@ -66,7 +70,7 @@ def run(
         list[str] | None, typer.Option(metavar="NAME", help="Like --vendor, with only this one.")
     ] = None,
     binary: Annotated[
-        Path | None, typer.Option(metavar="FILE.nb", help="Also compile for the board, calibrated on --inputs.")
+        str | None, typer.Option(metavar="FILE.nb", help="Also compile for the board, calibrated on --inputs.")
     ] = None,
     report: Report = None,
 ) -> None:
@@ -80,8 +84,9 @@ def run(
             f"{more_cuts[0]!r} is one argument too many. Name the output with -o, and repeat an option for each value."
         )
     profile = graphfix.load_target(target)
-    output = output or model.parent / ".".join([model.stem, re.sub(r"[^\w.-]", "_", profile.name), "onnx"])
-    _check_report(report, model, output, *(inputs or ()), *([Path(f"{binary}.json")] if binary else ()))
+    if output is None:
+        target_name = re.sub(r"[^\w.-]", "_", profile.name)
+        output = str(model.parent / f"{model.stem}.{target_name}.onnx")
     with _progress() as progress:
         result = graphfix.run(
             model,
@@ -96,12 +101,13 @@ def run(
             cut_at=[*(cut_at or ()), *(more_cuts or ())],
             vendor=toolchain or vendor,
             binary=binary,
+            report=report,
             progress=progress,
         )
     show_result(_console(), result)
     if not split and not cut_at and result.verified and any("--split" in b.advice for b in result.blockers):
         say(_console(), f"To leave the blockers to the host, run: {shlex.join(['graphfix', *sys.argv[1:], '--split'])}")
-    _finish(result, report, result.ready)
+    _exit(result.ready)
 
 
 @app.command()
@@ -116,10 +122,11 @@ def check(
     """List what the target refuses, and which pass fixes each. Exits 0 only if it refuses nothing."""
     from graphfix.reports.terminal import show_check
 
-    _check_report(report, model)
-    found = graphfix.check(model, target, input_shapes=_shapes(input_shape), inputs=inputs, rules=rules or ())
+    found = graphfix.check(
+        model, target, input_shapes=_shapes(input_shape), inputs=inputs, rules=rules or (), report=report
+    )
     show_check(_console(), found)
-    _finish(found, report, found.ready)
+    _exit(found.ready)
 
 
 @app.command()
@@ -129,10 +136,9 @@ def compare(
     """Say whether two models are equivalent, and where they first differ. Exits 0 only if they are."""
     from graphfix.reports.terminal import show_comparison
 
-    _check_report(report, first, second)
-    comparison = graphfix.compare(first, second, input_shapes=_shapes(input_shape), inputs=inputs)
+    comparison = graphfix.compare(first, second, input_shapes=_shapes(input_shape), inputs=inputs, report=report)
     show_comparison(_console(), comparison)
-    _finish(comparison, report, comparison.equivalent)
+    _exit(comparison.equivalent)
 
 
 @app.command()
@@ -191,11 +197,25 @@ def probe(
     with _progress() as progress:
         probes = probe(name, target, only, "compile" if compile_too else "quantize", progress)
     show_probes(_console(), probes)
-    raise typer.Exit(any(found.fault for found in probes))
+    _exit(not any(found.fault for found in probes))
+
+
+class _Output(io.TextIOWrapper):
+    """Drops the text once its reader has gone, as `head` does, so that the job ends with its own exit code."""
+
+    def write(self, text: str) -> int:
+        try:
+            super().write(text)
+            self.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+        return len(text)
 
 
 def main() -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.stdout, sys.stderr = (
+        stream and _Output(stream.buffer, stream.encoding, "backslashreplace") for stream in (sys.stdout, sys.stderr)
+    )
     # A run makes many small objects that live long, and Python's collector would go over them again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
@@ -217,17 +237,7 @@ def _shapes(options: list[str] | None) -> dict[str, list[int]]:
     return shapes
 
 
-def _check_report(report: Path | None, *models: Path) -> None:
-    from graphfix.files.save import check_destination
-    from graphfix.reports.reportable import report_path
-
-    if report and check_destination(report_path(report)).resolve() in [model.resolve() for model in models]:
-        raise InputError(f"The report would overwrite {report}. Name another file.")
-
-
-def _finish(findings: "Reportable", report: Path | None, good: bool) -> None:
-    if report:
-        findings.save_report(report)
+def _exit(good: bool) -> None:
     raise typer.Exit(0 if good else 1)
 
 

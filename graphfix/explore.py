@@ -41,17 +41,18 @@ def summary(model: ModelLike) -> Summary:
         ports={role: {port.name: _declared_type(port) for port in group} for role, group in ports.items()},
         operators=dict(Counter(node.op_type for node in graph.node if node.op_type != "Constant").most_common()),
         metadata={entry.key: entry.value for entry in proto.metadata_props},
-    )
+    ).sparing(loaded.files)
 
 
 def draw(model: ModelLike, name: str, radius: int = 2, input_shapes: Shapes | None = None) -> Drawing:
     """The nodes within `radius` steps of the node, or the tensor's producer, with this name."""
     loaded = load(model)
-    declared = {port.name: declared_shape(port) or [] for port in loaded.inputs}
-    shapes = {
-        port: [size or (OPEN if axis else 1) for axis, size in enumerate(dims)] for port, dims in declared.items()
-    }
-    graph = import_graph(loaded, {port: tuple(shape) for port, shape in (shapes | dict(input_shapes or {})).items()})
+    shapes = {}
+    for port in loaded.inputs:
+        declared = declared_shape(port) or []
+        shapes[port.name] = tuple(size or (OPEN if axis else 1) for axis, size in enumerate(declared))
+    shapes |= {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
+    graph = import_graph(loaded, shapes)
     named = {y.name: node for node in graph.nodes for y in node.outputs} | {node.name: node for node in graph.nodes}
     if name not in named:
         raise unknown("node", name, named)
@@ -61,7 +62,8 @@ def draw(model: ModelLike, name: str, radius: int = 2, input_shapes: Shapes | No
         below = [reader for node in below for reader in node.readers if reader not in near]
         near |= dict.fromkeys((*above, *below))
     nearest = set(list(near)[:MOST_NODES])
-    return Drawing(name, sketch([node for node in graph.nodes if node in nearest], focus=[named[name]]))
+    drawn = sketch([node for node in graph.nodes if node in nearest], focus=[named[name]])
+    return Drawing(name, drawn).sparing(loaded.files)
 
 
 def netron(model: ModelLike | Model, browse: bool = True) -> str:

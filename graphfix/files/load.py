@@ -80,7 +80,7 @@ def _from_file(path: Path) -> Model:
     file = OpenFile(path)
     if not file.size:
         raise InputError(f"{path} is empty. Copy or export it again.")
-    model = Model(onnx.ModelProto(), {}, [path])
+    model = Model(onnx.ModelProto(), {}, [path.absolute()])
     with mmap.mmap(file.stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
         for signature, complaint in _SIGNATURES.items():
             if data[: len(signature)] == signature:
@@ -119,7 +119,7 @@ def _attach_external_data(model: Model, path: Path) -> None:
         location = entries.get("location", "")
         if location not in files:
             files[location] = _open_beside(path, location)
-            model.files.append(files[location].path)
+            model.files.append(files[location].path.absolute())
         file = files[location]
         offset, length = entries.get("offset", "0"), entries.get("length")
         if not offset.isdecimal() or not (length or "0").isdecimal():

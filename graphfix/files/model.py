@@ -20,7 +20,7 @@ class Model:
     skeleton: onnx.ModelProto
     weights: dict[str, Weight]
     files: list[Path] = field(default_factory=list)
-    """Those that it and its samples were read from."""
+    """Those that no output may replace: what it was read from, and the other files of its run."""
 
     @property
     def inputs(self) -> list[onnx.ValueInfoProto]:

@@ -70,8 +70,9 @@ def read_samples(sources: Iterable[SampleLike], model: Model, required: Mapping[
         if isinstance(source, Mapping):
             found = reader.from_arrays("The sample", source)
         elif isinstance(source, str | os.PathLike):
-            samples.files.append(Path(source).expanduser())
-            found = reader.from_file(samples.files[-1])
+            path = Path(source).expanduser()
+            samples.files.append(path.absolute())
+            found = reader.from_file(path)
         else:
             raise InputError(f"A sample is a path, or a dict of arrays by input name, not {type(source).__name__}.")
         for sample in found:

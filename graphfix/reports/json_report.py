@@ -57,22 +57,26 @@ def _check(check: Check) -> dict[str, Any]:
 
 @_facts.register
 def _comparison(comparison: Comparison) -> dict[str, Any]:
-    return {"kind": "compare", "equivalent": comparison.equivalent, **vars(comparison)}
+    return {"kind": "compare", "equivalent": comparison.equivalent, **_fields(comparison)}
 
 
 @_facts.register
 def _summary(summary: Summary) -> dict[str, Any]:
-    return {"kind": "summary", **vars(summary)}
+    return {"kind": "summary", **_fields(summary)}
 
 
 @_facts.register
 def _drawing(drawing: Drawing) -> dict[str, Any]:
-    return {"kind": "drawing", **vars(drawing)}
+    return {"kind": "drawing", **_fields(drawing)}
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {entry.name: getattr(record, entry.name) for entry in fields(record)}
 
 
 def _jsonable(value: Any) -> Any:
     if is_dataclass(value):
-        value = {entry.name: getattr(value, entry.name) for entry in fields(value)}
+        value = _fields(value)
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):

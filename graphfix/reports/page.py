@@ -154,7 +154,12 @@ def _parts(result: Run) -> Content:
 
 def _against(error: float, tolerance: float) -> Sequence[Content]:
     """The error, the tolerance, and a bar that spans the four decades up to the tolerance."""
-    share = max(1 + math.log10(error / tolerance) / 4, 0.03) if 0 < error <= tolerance else float(error > tolerance)
+    if error > tolerance:
+        share = 1.0
+    elif error > 0:
+        share = max(1 + math.log10(error / tolerance) / 4, 0.03)
+    else:
+        share = 0.0
     bar = tag("span", tag("span", style=f"width:{share:.0%}"), class_="bar past" if error > tolerance else "bar")
     return f"{error:.1e}" if error else "0", f"{tolerance:g}" if tolerance else "exact", bar
 
@@ -169,30 +174,27 @@ def _rewrites(rewrites: Sequence[Rewrite]) -> Content:
 
 def _rules(by_rule: Mapping[tuple[str, str], list[Rewrite]]) -> Iterable[Markup]:
     for (pass_name, rule), kinds in by_rule.items():
-        count, rest = sum(len(kind.nodes) for kind in kinds), kinds[_MOST_DRAWINGS:]
-        yield tag(
-            "details",
-            tag(
-                "summary",
-                tag("b", f"{count} × "),
-                tag("code", rule),
-                tag("span", f" in {pass_name}. {kinds[0].summary}", class_="quiet"),
-            ),
-            (
-                [tag("div", draw(kind.before), tag("span", "→"), draw(kind.after), class_="change"), _names(kind.nodes)]
-                for kind in kinds[:_MOST_DRAWINGS]
-            ),
-            bool(rest)
-            * [
-                tag("p", f"And {counted(len(rest), 'more form')}, at:"),
-                _names([n for kind in rest for n in kind.nodes]),
-            ],
-            **({"open": ""} if len(by_rule) <= 2 else {}),
+        count = sum(len(kind.nodes) for kind in kinds)
+        drawn, rest = kinds[:_MOST_DRAWINGS], kinds[_MOST_DRAWINGS:]
+        heading = tag(
+            "summary",
+            tag("b", f"{count} × "),
+            tag("code", rule),
+            tag("span", f" in {pass_name}. {kinds[0].summary}", class_="quiet"),
         )
+        body = []
+        for kind in drawn:
+            body.append(tag("div", draw(kind.before), tag("span", "→"), draw(kind.after), class_="change"))
+            body.append(_names(kind.nodes))
+        if rest:
+            body.append(tag("p", f"And {counted(len(rest), 'more form')}, at:"))
+            body.append(_names([name for kind in rest for name in kind.nodes]))
+        unfolded = {"open": ""} if len(by_rule) <= 2 else {}
+        yield tag("details", heading, body, **unfolded)
 
 
 def _names(names: Sequence[str]) -> Markup:
-    more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     return tag("p", tag("code", ", ".join(names[:_MOST_NAMES])), more, class_="quiet")
 
 
@@ -202,6 +204,9 @@ def _columns(*columns: Content) -> Markup:
 
 def _table(title: str, headings: Sequence[str], rows: Sequence[Iterable[Content]], numbers: bool = True) -> Content:
     def row(cell: str, values: Iterable[Content]) -> Markup:
-        return tag("tr", (tag(cell, value, class_="number" * (numbers and i > 0)) for i, value in enumerate(values)))
+        label, *others = values
+        return tag("tr", tag(cell, label), (tag(cell, value, class_="number" if numbers else "") for value in others))
 
-    return rows and [tag("h3", title), tag("table", row("th", headings), (row("td", values) for values in rows))]
+    if not rows:
+        return None
+    return [tag("h3", title), tag("table", row("th", headings), (row("td", values) for values in rows))]

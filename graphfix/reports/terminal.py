@@ -55,7 +55,8 @@ def show_result(console: Console, result: Run) -> None:
         for role, size in result.part_sizes.items():
             say(console, f"  {role}: {', '.join(map(counted, size, ('node', 'input', 'output')))}")
     for vendor in result.vendors:
-        say(console, vendor.sentence + f" Its log is {vendor.log}" * bool(vendor.log), _style(vendor.verdict == "ok"))
+        verdict = f"{vendor.sentence} Its log is {vendor.log}" if vendor.log else vendor.sentence
+        say(console, verdict, _style(vendor.verdict == "ok"))
         for sentence in vendor.costs:
             say(console, sentence)
         if vendor.costliest:

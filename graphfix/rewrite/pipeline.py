@@ -32,12 +32,17 @@ def installed_rules() -> set[Rule]:
     return {rule for step in list_passes() for rule in step.rules}
 
 
+def own_rules(extra: RulesLike | Iterable[RulesLike]) -> list[Pass | Rule | Path]:
+    """What the user gave as `rules`, as a list in which each file is a Path."""
+    entries = extra if isinstance(extra, Iterable) and not isinstance(extra, str) else [extra]
+    return [Path(entry).expanduser() if isinstance(entry, str | os.PathLike) else entry for entry in entries]
+
+
 def choose(
     target: TargetLike, chosen: Iterable[PassLike] | None, skip: Iterable[str], extra: RulesLike | Iterable[RulesLike]
 ) -> list[Pass]:
     """The user's own rules come first, so that they win over built-in ones for the same node."""
-    entries = extra if isinstance(extra, Iterable) and not isinstance(extra, str) else [extra]
-    own = [_from_file(Path(entry)) if isinstance(entry, str | os.PathLike) else _as_pass(entry) for entry in entries]
+    own = [_from_file(entry) if isinstance(entry, Path) else _as_pass(entry) for entry in own_rules(extra)]
     installed = list_passes()
     steps = list_passes(target)
     if chosen is not None:
@@ -50,7 +55,9 @@ def choose(
 
 
 def _listed(entries: Iterable[PassLike]) -> list[PassLike]:
-    return [name.strip() for name in entries.split(",") if name.strip()] if isinstance(entries, str) else list(entries)
+    if isinstance(entries, str):
+        return [name.strip() for name in entries.split(",") if name.strip()]
+    return list(entries)
 
 
 def _named(name: PassLike, known: Sequence[Pass]) -> Pass:
@@ -67,7 +74,8 @@ def _from_file(path: Path) -> Pass:
         defined = runpy.run_path(str(path))
     except Exception as error:  # the user's code can raise anything
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        raise InputError(f"{path}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from error
+        place = f"{path}, line {lines[-1]}" if lines else str(path)
+        raise InputError(f"{place}: {type(error).__name__}: {error}") from error
     rules = [value for value in defined.values() if isinstance(value, Rule)]
     if not rules:
         raise InputError(f'{path} defines no rule. Make a function a rule with @rule("Operator").')

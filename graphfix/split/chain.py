@@ -1,6 +1,5 @@
 """Runs a split model: the host's parts in onnxruntime, and the NPU's part in whatever the user supplies."""
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from graphfix.errors import InputError
 from graphfix.files.inputs import declared_shape
-from graphfix.files.load import load
 from graphfix.files.model import dtype_of
-from graphfix.files.parts import OUTPUTS_KEY, part_paths
+from graphfix.files.parts import listed_outputs, load_parts, part_paths
 from graphfix.files.weights import Array
 
 Runner = Callable[[dict[str, Array]], Mapping[str, ArrayLike] | Sequence[ArrayLike]]
@@ -31,15 +29,14 @@ class Chain:
         self, path: str | os.PathLike[str], npu: Runner | None = None, options: ort.SessionOptions | None = None
     ) -> None:
         self._steps: list[tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto], Runner]] = []
-        listed = None
-        for role, file in part_paths(Path(path).expanduser()).items():
-            if role == "npu" or file.exists():
-                model = load(file)
-                runner = npu if npu and role == "npu" else _in_onnxruntime(file, options)
-                self._steps.append((model.inputs, list(model.skeleton.graph.output), runner))
-                listed = next((e.value for e in model.skeleton.metadata_props if e.key == OUTPUTS_KEY), listed)
-        whole = len(self._steps) == 1 or listed is None
-        self.outputs: list[str] = [port.name for port in self._steps[-1][1]] if whole else json.loads(listed or "")
+        path = Path(path).expanduser()
+        parts = load_parts(path)
+        self.outputs: list[str] = [port.name for port in parts["npu"].skeleton.graph.output]
+        for role, model in parts.items():
+            runner = npu if npu and role == "npu" else _in_onnxruntime(part_paths(path)[role], options)
+            self._steps.append((model.inputs, list(model.skeleton.graph.output), runner))
+            if role != "npu":
+                self.outputs = listed_outputs(model)
 
     def __call__(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         values = {name: np.asarray(value) for name, value in inputs.items()}

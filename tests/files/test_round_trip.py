@@ -4,11 +4,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from files.models import three_parts
 from onnx import helper
 from support import assert_same
 
 import graphfix
-from graphfix.files import save
+from graphfix.files import save, serialize
 from graphfix.testing import model, weights
 
 
@@ -92,23 +93,23 @@ def test_a_failed_write_leaves_the_earlier_output(original, tmp_path, monkeypatc
         raise fault
 
     (tmp_path / "out.onnx").write_bytes(b"earlier")
-    monkeypatch.setattr(save, "_raw", fail)
+    monkeypatch.setattr(serialize, "_raw", fail)
     with pytest.raises((graphfix.InputError, KeyboardInterrupt)):
         graphfix.run(original, "vim3", output=tmp_path / "out.onnx")
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"out.onnx": b"earlier"}
 
 
 def test_it_is_the_written_file_that_is_verified(original, tmp_path, monkeypatch):
-    monkeypatch.setattr(save, "_raw", lambda weight: np.ones(weight.shape, weight.dtype).data)
+    monkeypatch.setattr(serialize, "_raw", lambda weight: np.ones(weight.shape, weight.dtype).data)
     result = graphfix.run(original, "vim3", output=tmp_path / "out.onnx")
     assert not result.ready and "Not equivalent" in result.verdict
     assert not list(tmp_path.iterdir())
 
 
 def test_parts_change_together_or_not_at_all(tmp_path, monkeypatch):
-    earlier = {name: name.encode() for name in ("out.onnx", "out.pre.onnx", "out.post.onnx")}
-    for name, data in earlier.items():
-        (tmp_path / name).write_bytes(data)
+    graphfix.run(three_parts(), "vim3", split=True, output=tmp_path / "out.onnx")
+    earlier = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    assert len(earlier) == 3
     result = graphfix.run(model("a = Relu(x); y = NonZero(a)", x=(1, 6)), "vim3", split=True)
     replace = Path.replace
 
