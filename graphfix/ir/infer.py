@@ -13,6 +13,7 @@ from graphfix.errors import Declined, InputError
 from graphfix.files.inputs import declared_shape
 from graphfix.files.model import dtype_of, element_type_of
 from graphfix.files.weights import Array
+from graphfix.ir.ambiguities import clarified_inputs, resized_shape
 from graphfix.ir.evaluate import constant_values
 from graphfix.ir.node import Node
 from graphfix.ir.runtime import run_node
@@ -116,6 +117,8 @@ def _ask_onnx(node: Node) -> list[Type] | str:
     """The type of each output, or why the node is invalid."""
     if node.op in ("NonZero", "Unique") and node.x.constant and not node.random:
         return _by_running(node)
+    if node.op == "GroupNormalization" and node.inputs:  # ONNX has no inference for it
+        return [Type(node.x.dtype, node.x.shape if node.x.ranked else None)]
     schema = node.schema
     if node.attrs.get("ceil_mode"):
         # Older opsets count a last window that starts in the padding. onnxruntime and PyTorch never do.
@@ -124,11 +127,8 @@ def _ask_onnx(node: Node) -> list[Type] | str:
     try:
         proto, names = node.detached()
         inputs = {name: x for name, x in zip(names, node.inputs, strict=True) if name}
-        if node.op == "Range":  # exporters, and ONNX's own function bodies, give it vectors of one value
-            inputs = {
-                name: Constant(name, x.values.reshape(())) if x.constant and x.size == 1 else x
-                for name, x in inputs.items()
-            }
+        for index, values in clarified_inputs(node).items():
+            inputs[names[index]] = Constant(names[index], values)
         data = {name: _shape_data(x) for name, x in inputs.items()}
         types = onnx.shape_inference.infer_node_outputs(
             schema.definition,
@@ -139,7 +139,10 @@ def _ask_onnx(node: Node) -> list[Type] | str:
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
         return " ".join(str(error).split("==>")[0].split())
-    return [read_type(types[name]) if name in types else Type() for name in proto.output if name]
+    results = [read_type(types[name]) if name in types else Type() for name in proto.output if name]
+    if shape := resized_shape(node):
+        return [results[0]._replace(shape=shape)]
+    return results
 
 
 def _by_running(node: Node) -> list[Type]:

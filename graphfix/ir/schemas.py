@@ -14,14 +14,18 @@ from graphfix.files.model import dtype_of
 WORKING_OPSET = 22
 
 _DTYPES = {f"tensor({name.lower()})": dtype_of(number) for name, number in onnx.TensorProto.DataType.items() if number}
+_CONTAINERS = {"seq": "sequence_type", "optional": "optional_type", "map": "map_type"}
 
 
 @dataclass(frozen=True)
 class Parameter:
     name: str
     group: str
-    """Parameters of one group have the same element type."""
+    homogeneous: bool
+    """Whether it has the same element type as the other parameters of its group."""
     dtypes: frozenset[np.dtype[Any]]
+    containers: frozenset[str]
+    """What it may be besides a tensor, by the names of TypeProto's fields."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,9 @@ def schema_of(op: str, opset: int, domain: str = "") -> Schema | None:
 
     def parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
         dtypes = frozenset(_DTYPES[name] for name in formal.types if name in _DTYPES)
-        return Parameter(formal.name, formal.type_str, dtypes)
+        kinds = {name.partition("(")[0] for name in formal.types}
+        containers = frozenset(_CONTAINERS[kind] for kind in kinds if kind in _CONTAINERS)
+        return Parameter(formal.name, formal.type_str, formal.is_homogeneous, dtypes, containers)
 
     attributes = definition.attributes.items()
     return Schema(

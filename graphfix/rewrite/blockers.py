@@ -14,11 +14,12 @@ _ADVICE = {
     "shape": "No rewrite can fix that. Leave it to the host with --split.",
     "type": "The values may not fit a narrower type. Clamp or cast them in the model, or use --split.",
 }
+_CONSTANT_OUTPUT_ADVICE = "Let the host give it with --split, or leave it out of the model's outputs."
 _USUAL_ADVICE = "Leave it to the host with --split, or replace the operation in the model."
 
 
 def file_blockers(model: Model, target: Target) -> Iterator[Blocker]:
-    """What the target refuses in the file as a whole. Every run mends these."""
+    """What the target refuses in the file as a whole. Every run fixes these."""
     versions = ("opset", model.opset, target.opset), ("IR version", model.skeleton.ir_version, target.ir_version)
     for what, found, most in versions:
         if found > most:
@@ -43,6 +44,9 @@ def port_blockers(inputs: Sequence[Tensor], outputs: Sequence[Tensor], target: T
         role = "input" if port in inputs else "output"
         if port in inputs and port in outputs:
             yield Blocker(port.name, role, "the input is also an output", "Leave it out of the model's outputs.")
+        elif port.constant and not target.constant_outputs:
+            reason = f"it is a constant, and {target.name} drops such an output"
+            yield Blocker(port.name, role, reason, _CONSTANT_OUTPUT_ADVICE)
         elif port.dtype != UNKNOWN_TYPE and not target.takes(port.dtype):
             yield Blocker(port.name, role, f"{target.name} has no {port.dtype} ports", _ADVICE["type"])
         elif target.shared_batch and port in inputs and port.shape[:1] != inputs[0].shape[:1]:

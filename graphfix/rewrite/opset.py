@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 import onnx
 
 from graphfix.errors import Declined
+from graphfix.files.load import OLDEST_OPSET
 from graphfix.files.model import opsets_of
+from graphfix.ir.ambiguities import clarified_inputs, resized_shape
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
-from graphfix.ir.opsets import SOFTMAX_ON_ONE_AXIS_SINCE, SOFTMAX_OPS, restate
+from graphfix.ir.opsets import SOFTMAX_ON_ONE_AXIS_SINCE, SOFTMAX_OPS, implied_nearest_mode, restate
 from graphfix.ir.schemas import WORKING_OPSET
+from graphfix.ir.tensor import OPEN
 from graphfix.rewrite.builder import Builder
 from graphfix.rewrite.rule import Outcome, Pass, rule
 
@@ -21,10 +24,45 @@ def spell_out_flattening(node: Node, op: Builder) -> Outcome:
     x = node.x
     if node.opset >= SOFTMAX_ON_ONE_AXIS_SINCE or node.attr("axis") == -1 or node.axis == x.rank - 1:
         return None
-    if not x.static:
-        return op.Reshape(op.emit(node.op, [op.Flatten(x, axis=node.attr("axis"))], {"axis": 1})[0], op.Shape(x))
-    flat = op.reshape(x, [*x.shape[: node.axis], math.prod(x.shape[node.axis :])])
-    return op.reshape(op.emit(node.op, [flat], {"axis": node.axis})[0], x.shape)
+    if x.static:
+        flat = op.reshape(x, [*x.shape[: node.axis], math.prod(x.shape[node.axis :])])
+        return op.reshape(op.emit(node.op, [flat], {"axis": node.axis})[0], x.shape)
+    flat = op.emit(node.op, [op.Flatten(x, axis=node.attr("axis"))], {"axis": 1})[0]
+    # An open size may turn out to be 0, which Reshape reads as "copy the input's size" unless told otherwise.
+    if x.shape.count(OPEN) == 1 and 0 not in x.shape:
+        return op.Reshape(flat, x.shape)
+    return op.Reshape(flat, op.Shape(x), allowzero=1)
+
+
+@rule("Resize", always=True, open_shapes=True, any_opset=True)
+def shrink_then_enlarge(node: Node, op: Builder) -> Outcome:
+    """Opset 10's nearest Resize rounds up on the axes that shrink, and down on those that grow."""
+    if node.opset >= 11 or node.invalid or node.attr("mode") != "nearest" or implied_nearest_mode(node):
+        return None
+    scales, asymmetric = node.inputs[1], {"coordinate_transformation_mode": "asymmetric"}
+    shrunk = op.Resize(node.x, None, op.Min(scales, 1), nearest_mode="ceil", **asymmetric)
+    return op.Resize(shrunk, None, op.Max(scales, 1), nearest_mode="floor", **asymmetric)
+
+
+@rule("BatchNormalization", always=True, open_shapes=True, any_opset=True)
+def flatten_non_spatial_norm(node: Node, op: Builder) -> Outcome:
+    """With opset 7's spatial=0, each element of a sample is a channel of its own."""
+    if node.attr("spatial") != 0 or node.invalid or len(node.outputs) > 1:
+        return None
+    parameters = [op.Reshape(parameter, [-1]) for parameter in node.inputs[1:]]
+    flat = op.BatchNormalization(op.Flatten(node.x), *parameters, epsilon=node.attr("epsilon"))
+    return op.Reshape(flat, op.Shape(node.x))
+
+
+@rule("Range", "Resize", "Slice", "Squeeze", always=True, open_shapes=True)
+def clarify_shape(node: Node, op: Builder) -> Outcome:
+    """The same node, spelt so that ONNX infers the shape that onnxruntime computes."""
+    if resized_shape(node) and node.y.static:
+        return op.like(node, [node.x, node.input(1), None, node.y.shape], axes=None)
+    clarified = clarified_inputs(node)
+    if not clarified:
+        return None
+    return op.like(node, [clarified.get(index, x) for index, x in enumerate(node.inputs)])
 
 
 def encoding(opset_for: Callable[[Node], int]) -> Pass:
@@ -49,12 +87,22 @@ def encoding(opset_for: Callable[[Node], int]) -> Pass:
     return Pass("opset", [restate_in_opset], "Writes each node as the target's opset spells it.")
 
 
-UPGRADE = Pass("opset", [spell_out_flattening, *encoding(lambda _: WORKING_OPSET).rules])
+UPGRADE = Pass(
+    "opset",
+    [
+        spell_out_flattening,
+        shrink_then_enlarge,
+        flatten_non_spatial_norm,
+        *encoding(lambda _: WORKING_OPSET).rules,
+        clarify_shape,
+    ],
+)
 
 
 def writable_opset(graph: Graph, nodes: Sequence[Node], wanted: int) -> int:
-    """`wanted`, or else the nearest opset that can say every node, or else the original's."""
-    for opset in range(wanted, onnx.defs.onnx_opset_version() + 1):
+    """`wanted`, or else the nearest opset that can express every node, newer ones first, or else the original's."""
+    newer, older = range(wanted, onnx.defs.onnx_opset_version() + 1), range(wanted - 1, OLDEST_OPSET - 1, -1)
+    for opset in [*newer, *older]:
         try:
             for node in nodes:
                 restate(node, opset)

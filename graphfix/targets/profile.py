@@ -56,6 +56,8 @@ class Target:
     toolchains: tuple[str, ...] = ()
     chip: str = ""
     """What the vendor's compiler calls the accelerator."""
+    inherits_chip: bool = False
+    """Whether the chip is the base profile's. No binary is compiled for such a chip, as it may be another board's."""
     sources: Mapping[str, str] = field(default_factory=dict)
 
     def takes(self, dtype: DTypeLike) -> bool:
