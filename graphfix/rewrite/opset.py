@@ -101,8 +101,8 @@ UPGRADE = Pass(
 
 def writable_opset(graph: Graph, nodes: Sequence[Node], wanted: int) -> int:
     """`wanted`, or else the nearest opset that can express every node, newer ones first, or else the original's."""
-    newer, older = range(wanted, onnx.defs.onnx_opset_version() + 1), range(wanted - 1, OLDEST_OPSET - 1, -1)
-    for opset in [*newer, *older]:
+    candidates = range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1)
+    for opset in sorted(candidates, key=lambda opset: (opset < wanted, abs(opset - wanted))):
         try:
             for node in nodes:
                 restate(node, opset)
