@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,8 @@ class Target:
     inherits_chip: bool = False
     """Whether the chip is the base profile's. No binary is compiled for such a chip, as it may be another board's."""
     sources: Mapping[str, str] = field(default_factory=dict)
+    files: tuple[Path, ...] = field(default=(), compare=False)
+    """The profile, and those that it extends. No output may replace them."""
 
     def takes(self, dtype: DTypeLike) -> bool:
         return self.types is None or np.dtype(dtype) in self.types
