@@ -56,13 +56,14 @@ def draw(model: ModelLike, name: str, radius: int = 2, input_shapes: Shapes | No
     named = {y.name: node for node in graph.nodes for y in node.outputs} | {node.name: node for node in graph.nodes}
     if name not in named:
         raise unknown("node", name, named)
-    near, above, below = {named[name]: None}, [named[name]], [named[name]]
+    centre = named[name]
+    near, ancestors, descendants = {centre: None}, [centre], [centre]
     for _ in range(radius):
-        above = [x.producer for node in above for x in node.inputs if x.producer and x.producer not in near]
-        below = [reader for node in below for reader in node.readers if reader not in near]
-        near |= dict.fromkeys((*above, *below))
+        ancestors = [x.producer for node in ancestors for x in node.inputs if x.producer and x.producer not in near]
+        descendants = [reader for node in descendants for reader in node.readers if reader not in near]
+        near |= dict.fromkeys((*ancestors, *descendants))
     nearest = set(list(near)[:MOST_NODES])
-    drawn = sketch([node for node in graph.nodes if node in nearest], focus=[named[name]])
+    drawn = sketch([node for node in graph.nodes if node in nearest], focus=[centre])
     return Drawing(name, drawn).sparing(loaded.files)
 
 

@@ -26,12 +26,13 @@ class Stepper:
 
     def upcoming(self) -> list[str]:
         """The target's passes that have work to do on this model, and have not been applied."""
-        return [name for name in self._busy if name not in self.applied]
+        return [name for name in self._with_work if name not in self.applied]
 
     @cached_property
-    def _busy(self) -> list[str]:
-        busy = {step.name for step in run(self._model, self._target, **self._options).passes if step.rewrites}
-        return [step.name for step in pipeline.list_passes(self._target) if step.name in busy]
+    def _with_work(self) -> list[str]:
+        full_run = run(self._model, self._target, **self._options)
+        names = {step.name for step in full_run.passes if step.rewrites}
+        return [step.name for step in pipeline.list_passes(self._target) if step.name in names]
 
     def step(self, chosen: PassLike | None = None) -> Result:
         """Adds this pass or rule, or else the next pass that has work. At the end, it changes nothing."""
@@ -43,7 +44,8 @@ class Stepper:
 
     def back(self, to: int = -2) -> Result:
         """Returns to `history[to]`, by default the step before, and forgets the later ones."""
-        kept = range(len(self.history))[max(to, -len(self.history))]
+        positions = range(len(self.history))
+        kept = positions[max(to, -len(positions))]  # there is no step before the first
         del self.history[kept + 1 :], self.applied[kept:]
         return self.result
 

@@ -62,7 +62,8 @@ def shape_option(name: str, shape: Sequence[int | None] | None) -> str:
     if shape is None:
         sizes = ["D0", "D1", "..."]
     else:
-        sizes = [str(size or (f"D{axis}" if axis else 1)) for axis, size in enumerate(shape)]
+        batch, *others = shape
+        sizes = [str(batch or 1), *(str(size or f"D{axis}") for axis, size in enumerate(others, 1))]
     return "--input-shape " + shlex.quote(f"{name}:{','.join(sizes)}")
 
 

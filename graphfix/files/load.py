@@ -122,7 +122,7 @@ def _attach_external_data(model: Model, path: Path) -> None:
             model.files.append(files[location].path.absolute())
         file = files[location]
         offset, length = entries.get("offset", "0"), entries.get("length")
-        if not offset.isdecimal() or not (length or "0").isdecimal():
+        if not offset.isdecimal() or (length and not length.isdecimal()):
             raise InputError(f"{path} is damaged: the external data of {tensor.name!r} has no valid position.")
         size = int(length) if length else max(file.size - int(offset), 0)
         if int(offset) + size > file.size:

@@ -109,22 +109,24 @@ def _first_axes(model: Model) -> dict[str, Axis]:
     # Beside an image, a list of boxes has an open first axis too. The input of the highest rank has the batch.
     top_rank = max((len(shape) for shape in shapes.values() if shape[:1] in ([None], [1])), default=0)
 
-    def by_itself(shape: list[int | None], symbols: list[str]) -> Axis:
-        if not shape:
-            return Axis.UNKNOWN
-        if "batch" in symbols[0]:
-            return Axis.BATCH
-        if _LENGTH_NAME.search(symbols[0]) or any("batch" in symbol for symbol in symbols):
-            return Axis.LENGTH
-        if len(shape) >= _IMAGE_RANK:
-            return Axis.BATCH
-        if shape[0] is None and len(shape) == top_rank > 1 and _GENERIC_NAME.fullmatch(symbols[0]):
-            return Axis.BATCH
-        return Axis.UNKNOWN
-
-    axes = {name: by_itself(shapes[name], symbols[name]) for name in shapes}
+    axes = {name: _first_axis(shapes[name], symbols[name], top_rank) for name in shapes}
     batch_symbols = {symbols[name][0] for name, axis in axes.items() if axis is Axis.BATCH} - {""}
     for name in axes:
         if batch_symbols.intersection(symbols[name][:1]):
             axes[name] = Axis.BATCH
     return axes
+
+
+def _first_axis(shape: list[int | None], symbols: list[str], top_rank: int) -> Axis:
+    if not shape:
+        return Axis.UNKNOWN
+    if "batch" in symbols[0]:
+        return Axis.BATCH
+    if any("batch" in symbol for symbol in symbols):
+        return Axis.LENGTH
+    if len(shape) >= _IMAGE_RANK:
+        return Axis.BATCH
+    if _GENERIC_NAME.fullmatch(symbols[0]):
+        leads = shape[0] is None and len(shape) == top_rank > 1
+        return Axis.BATCH if leads else Axis.UNKNOWN
+    return Axis.LENGTH if _LENGTH_NAME.search(symbols[0]) else Axis.UNKNOWN

@@ -53,7 +53,8 @@ def show_result(console: Console, result: Run) -> None:
         say(console, f"{counted(before, 'node')} became {after}. {result.comparison.verdict}")
     if len(result.part_sizes) > 1:
         for role, size in result.part_sizes.items():
-            say(console, f"  {role}: {', '.join(map(counted, size, ('node', 'input', 'output')))}")
+            counts = counted(size.nodes, "node"), counted(size.inputs, "input"), counted(size.outputs, "output")
+            say(console, f"  {role}: {', '.join(counts)}")
     for vendor in result.vendors:
         verdict = f"{vendor.sentence} Its log is {vendor.log}" if vendor.log else vendor.sentence
         say(console, verdict, _style(vendor.verdict == "ok"))
@@ -81,7 +82,8 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
 
 
 def show_probes(console: Console, probes: Sequence[Probe]) -> None:
-    cautious, faults = [p for p in probes if p.needlessly_refused], [p for p in probes if p.fault]
+    cautious = [probe for probe in probes if probe.needlessly_refused]
+    faults = [probe for probe in probes if probe.fault]
     for probe in cautious:
         say(console, f"Refused by the profile, yet right on this toolchain: {probe.form}")
     for probe in faults:

@@ -40,13 +40,15 @@ class Chain:
 
     def __call__(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         values = {name: np.asarray(value) for name, value in inputs.items()}
-        for takes, gives, runner in self._steps:
-            results = runner({port.name: _typed(port, values, "The inputs") for port in takes})
+        for part_inputs, part_outputs, runner in self._steps:
+            results = runner({port.name: _typed(port, values, "The inputs") for port in part_inputs})
             if not isinstance(results, Mapping):
-                results = dict(zip([port.name for port in gives], results, strict=False))
-            for port in gives:
+                results = dict(zip([port.name for port in part_outputs], results, strict=False))
+            for port in part_outputs:
                 value, shape = _typed(port, results, "The NPU's outputs"), declared_shape(port)
-                values[port.name] = value if shape is None or None in shape else _shaped(port.name, value, shape)
+                if shape is not None and None not in shape:
+                    value = _shaped(port.name, value, shape)
+                values[port.name] = value
         return {name: values[name] for name in self.outputs}
 
 
