@@ -121,7 +121,7 @@ def compare(
 
 
 def _settings_files(target: Target, rules: Iterable[object]) -> list[Path]:
-    return [entry.absolute() for entry in rules if isinstance(entry, Path)]
+    return [*target.files, *(entry.absolute() for entry in rules if isinstance(entry, Path))]
 
 
 def _check_outputs(paths: Sequence[Path], report: PathLike | None, sources: Sequence[Path]) -> None:

@@ -1,7 +1,7 @@
 """Installed packages, this one included, add passes and targets through entry points."""
 
 from functools import cache
-from importlib.metadata import EntryPoint, EntryPoints, entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 from graphfix.errors import InputError
@@ -27,5 +27,5 @@ def _own_first(entry: EntryPoint) -> tuple[bool, str]:
 
 
 @cache
-def _installed() -> EntryPoints:
+def _installed() -> Any:
     return entry_points()
