@@ -1,4 +1,4 @@
-"""Proves what range an integer tensor's values lie in."""
+"""Proves what range a tensor's values lie in."""
 
 import math
 from itertools import product
@@ -31,28 +31,43 @@ _FOLLOWED = _CHOOSING_OPS | {
 
 
 def bounds(tensor: Tensor) -> Bounds:
-    """The least and greatest value that the tensor can hold, whatever the model's inputs are."""
+    """The least and greatest value that the tensor can hold, whatever the model's inputs are. NaN is not counted."""
     known: dict[Tensor, Bounds] = {}
 
     def of(x: Tensor) -> Bounds:
-        if x.constant:
-            return (x.values.min().item(), x.values.max().item()) if x.size else (0, 0)
-        return known.get(x) or _of_type(x)
+        return _of_values(x.values) if x.constant else known.get(x, _of_type(x))
 
     def followed(node: Node) -> list[Tensor]:
         return [x for x in node.inputs if not x.constant] if node.op in _FOLLOWED else []
 
     for node in ancestors([tensor], followed):
-        for y in node.outputs if node.readable else ():
-            derived, (low, high) = _derive(node, y, [of(x) for x in _data_inputs(node)]), _of_type(y)
-            if derived and low <= derived[0] and derived[1] <= high:  # anything wider may wrap around
-                known[y] = derived
+        if not node.readable:
+            continue
+        inputs = [of(x) for x in _data_inputs(node)]
+        for y in node.outputs:
+            if derived := _derive(node, y, inputs):
+                known[y] = _as_held_by(y, derived)
     return of(tensor)
 
 
 def fits(tensor: Tensor, dtype: np.dtype) -> bool:
     low, high = bounds(tensor)
     return bool(np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max)
+
+
+def _of_values(values: np.ndarray) -> Bounds:
+    numbers = values[~np.isnan(values)]
+    return (numbers.min().item(), numbers.max().item()) if numbers.size else (0, 0)
+
+
+def _as_held_by(y: Tensor, exact: Bounds) -> Bounds:
+    """Floats round, and keep their order in doing so. Integers may wrap around to anywhere."""
+    if y.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            low, high = np.array(exact, float).astype(y.dtype).tolist()
+        return low, high
+    low, high = _of_type(y)
+    return exact if y.dtype.kind in "biu" and low <= exact[0] and exact[1] <= high else (low, high)
 
 
 def _of_type(x: Tensor) -> Bounds:
@@ -80,19 +95,25 @@ def _derive(node: Node, y: Tensor, inputs: list[Bounds]) -> Bounds | None:
         return 0, 1
     if not inputs or node.attr("reduction", "none") != "none":
         return None
-    (low, high), lows, highs = inputs[0], [b[0] for b in inputs], [b[1] for b in inputs]
+    if op in ("ReduceMax", "ReduceMin") and not (node.x.static and node.x.size):
+        return None  # of no values, these give the type's own extreme
+    low, high = inputs[0]
+    lows, highs = [least for least, _ in inputs], [greatest for _, greatest in inputs]
     if op == "Clip":
-        floor, ceiling = (inputs.pop(1) if node.input(i) else (end, end) for i, end in ((1, -math.inf), (2, math.inf)))
+        floor = inputs[1] if node.input(1) else (-math.inf, -math.inf)
+        ceiling = inputs[-1] if node.input(2) else (math.inf, math.inf)
         return min(max(low, floor[0]), ceiling[0]), min(max(high, floor[1]), ceiling[1])
     if op in ("Min", "Max"):
         pick = min if op == "Min" else max
         return pick(lows), pick(highs)
+    if op in ("Pad", "Trilu"):
+        return min(0, *lows), max(0, *highs)
     if op in _CHOOSING_OPS:
-        filled = [0] * (op in ("Pad", "Trilu"))
-        return min(lows + filled), max(highs + filled)
+        return min(lows), max(highs)
     if op == "Mod" and min(abs(lows[1]), abs(highs[1])) > 0:
         reach = max(abs(lows[1]), abs(highs[1]))
-        return -reach if (node.attr("fmod") and low < 0) or lows[1] < 0 else 0, reach
+        may_be_negative = lows[1] < 0 or (node.attr("fmod") and low < 0)
+        return (-reach, reach) if may_be_negative else (0, reach)
     if not all(map(math.isfinite, lows + highs)):
         return None
     if op in _ARITHMETIC:
@@ -109,5 +130,7 @@ def _derive(node: Node, y: Tensor, inputs: list[Bounds]) -> Bounds | None:
     if op == "Div" and y.dtype.kind == "i":
         return (min(low, 0), max(high, 0)) if lows[1] > 0 else (-max(-low, high), max(-low, high))
     if op in ("CumSum", "ReduceSum") and node.x.static:
-        return min(low, 0) * node.x.size, max(high, 0) * node.x.size
+        # Rounding adds at most as much again as each term does.
+        terms = node.x.size if y.dtype.kind in "iu" else 2 * node.x.size
+        return min(low, 0) * terms, max(high, 0) * terms
     return None

@@ -79,3 +79,87 @@ def test_a_qdq_model_is_named_as_a_blocker_where_the_toolchain_quantizes():
     result = graphfix.run(model(QDQ, opset=21, x=(1, 3, 4, 4), **QUANTIZED), "vim3")
     assert result.verified and [blocker.op for blocker in result.blockers] == ["QuantizeLinear"]
     assert "float model" in result.blockers[0].advice
+
+
+def doubles(**values):
+    return {name: np.array(value, np.float64) for name, value in values.items()}
+
+
+TIMES = 1_700_000_000 + 10 * np.arange(8, dtype="int32")[None]
+ROW = weights(1, 8)
+
+
+@pytest.mark.parametrize("target", ["vim3", "tpu", "gaudi"])
+@pytest.mark.parametrize(
+    ("text", "x", "constants"),
+    [
+        ("b = Sub(a, k)", TIMES, {"k": 1.7e9}),
+        ("m = ReduceMean(a); b = Sub(a, m)", TIMES, {}),
+        ("m = Mul(a, k); b = Sin(m)", TIMES, {"k": 0.1}),
+        ("m = Div(a, k); b = Floor(m)", TIMES, {"k": 60}),
+        ("m = Sub(a, k); b = Div(m, s)", 48.137 + ROW / 2000, {"k": 48.137, "s": 0.0005}),
+        ("s = Mul(a, a); q = ReduceMean(s); m = ReduceMean(a); n = Mul(m, m); b = Sub(q, n)", ROW + 3000, {}),
+        ("e = Exp(a); s = ReduceSum(e); b = Log(s)", ROW + 200, {}),
+        ("m = Add(a, k); b = Log(m)", np.abs(ROW) * 1e-8, {"k": 1}),
+        ("m = Max(a, k); b = Log(m)", ROW, {"k": 1e-300}),
+        ("m = Greater(a, k); b = Cast<to=11>(m)", np.float32([[0.1, 0]]), {"k": 0.1}),
+    ],
+)
+def test_float64_that_the_model_needs_stays(text, x, constants, target):
+    text = f"a = Cast<to=11>(x); {text}; y = Cast<to=1>(b)"
+    original = model(text, 17, x=(x.dtype.name, *x.shape), **doubles(**constants))
+    result = graphfix.run(original, target)
+    assert not result.undone and any("float32" in blocker.advice for blocker in result.blockers)
+    np.testing.assert_allclose(outputs_of(result.model, {"x": x})[0], outputs_of(original, {"x": x})[0], 1e-5)
+
+
+def test_a_float64_port_stays_if_a_large_offset_comes_off_it():
+    original = model("a = Sub(x, start); y = Cast<to=1>(a)", 17, x=("float64", 1, 8), **doubles(start=1.7e9))
+    result = graphfix.run(original, "vim3")
+    assert not result.ready and not result.ports
+    assert_same(original, result.model, {"x": TIMES})
+
+
+@pytest.mark.parametrize(
+    ("text", "x", "constants"),
+    [
+        ("m = Div(a, k); d = Sub(m, c); b = Div(d, s)", np.uint8([[0, 124, 255]]), {"k": 255, "c": 0.485, "s": 0.229}),
+        ("m = Mul(a, k); b = Tanh(m)", ROW, {"k": 0.1}),
+        ("m = Mul(a, k); b = Sqrt(m)", TIMES, {"k": 1e-9}),
+        ("m = Add(a, k); d = Div(m, c); b = Floor(d)", np.uint8([[0, 6, 13, 255]]), {"k": 1, "c": 7}),
+    ],
+)
+def test_inner_float64_that_does_no_good_goes(text, x, constants):
+    text = f"a = Cast<to=11>(x); {text}; y = Cast<to=1>(b)"
+    fixed(dtypes.compute_in_substitute_type, text, feeds={"x": x}, x=(x.dtype.name, *x.shape), **doubles(**constants))
+
+
+@pytest.mark.parametrize("target", ["vim3", "tpu", "gaudi", "jetson"])
+@pytest.mark.parametrize(("dtype", "to", "lowest"), [("float64", 11, -1e9), ("float16", 10, -1e4)])
+def test_a_masked_attention_block_in_another_float_type(dtype, to, lowest, target):
+    text = f"""e = Gather(table, ids); f = Cast<to={to}>(mask); o = Sub(one, f); m = Mul(o, lowest)
+        t = Transpose<perm=[0,2,1]>(e); s = MatMul(e, t); a = Add(s, m); c = Add(a, causal); p = Softmax(c)
+        v = MatMul(p, e); r = Add(v, e); y = LayerNormalization(r, gain); best = ArgMax<axis=2>(y)"""
+    constants = {"table": weights(9, 4), "one": 1, "lowest": lowest, "gain": weights(4)}
+    constants["causal"] = np.triu(np.full((5, 5), -1e4), 1)
+    constants = {name: np.array(value, dtype) for name, value in constants.items()}
+    original = model(text, 17, ["y", "best"], ids=("int64", 1, 5), mask=("int64", 1, 5), **constants)
+    result = graphfix.run(original, target)
+    assert result.ready and not result.undone, (result.blockers, result.undone)
+    feeds = {"ids": [[3, 8, 0, 1, 1]], "mask": [[1, 1, 1, 0, 0]]}
+    assert_same(original, result.model, feeds, 2e-4 if dtype == "float64" else 1e-2)
+
+
+def test_a_negative_input_still_wraps_in_an_unsigned_type():
+    original = model("u = Cast<to=12>(x); y = Cast<to=1>(u)", 17, x=("int32", 1, 2))
+    result = graphfix.run(original, "vim3")
+    assert not result.undone
+    assert_same(original, result.model, {"x": [[-1, 1]]})
+
+
+def test_int32_arithmetic_wraps_as_the_cast_does():
+    text = "a = Cast<to=7>(x); m = Mul(a, k); s = ReduceSum(m); y = Cast<to=6>(s)"
+    original = model(text, 17, x=("int32", 1, 4), k=1_000_003)
+    result = graphfix.run(original, "vim3")
+    assert result.ready and not result.undone
+    assert_same(original, result.model, {"x": [[2000, 2001, 2002, 2**30]]}, 0)

@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from graphfix import Builder, Node, Outcome, Tensor, bounds, rule
+from graphfix import Builder, Node, Outcome, rule
 
 from ..helpers.placement import first_taken
-
-_WHOLE_IN_FLOAT32 = 1 << 24
+from ..helpers.precision import whole_in_float32
 
 
 @rule("Neg", fixes="operator")
 def negate_by_product(node: Node, op: Builder) -> Outcome:
+    """-x is x * -1."""
     return op.Mul(node.x, -1)
 
 
 @rule("Sub")
 def subtract_by_adding(node: Node, op: Builder) -> Outcome:
+    """a - b is a + b * -1."""
     if node.x.dtype.kind not in "fi":
         return None
     return first_taken(op, [node.inputs[1]], lambda b: op.Add(node.x, op.Mul(b, -1)))
@@ -23,16 +24,21 @@ def subtract_by_adding(node: Node, op: Builder) -> Outcome:
 
 @rule("Div", fixes="operator")
 def divide_by_product(node: Node, op: Builder) -> Outcome:
-    """By the divisor's reciprocal, if that is a constant or the target can compute it."""
+    """a / b is a * (1 / b), where b is a constant or the target has a reciprocal."""
     a, b = node.inputs
     if a.dtype.kind != "f":
         return None
     inverse = first_taken(op, (op.Reciprocal, lambda x: op.Pow(x, -1.0)), lambda invert: invert(b))
-    return None if inverse is None else op.Mul(a, inverse)
+    if inverse is None:
+        return None
+    if b.constant and np.isinf(inverse.values[b.values != 0]).any():
+        return f"the reciprocal of {b.name!r} overflows"
+    return op.Mul(a, inverse)
 
 
 @rule("Max", "Min", fixes="operator")
 def extreme_by_its_opposite(node: Node, op: Builder) -> Outcome:
+    """max(a, b) is -min(-a, -b), and the other way round."""
     if node.x.dtype.kind != "f":
         return None
     opposite = op.emit("Min" if node.op == "Max" else "Max", [op.Neg(x) for x in node.inputs])[0]
@@ -41,38 +47,42 @@ def extreme_by_its_opposite(node: Node, op: Builder) -> Outcome:
 
 @rule("Abs", fixes="operator")
 def abs_by_max(node: Node, op: Builder) -> Outcome:
+    """|x| is max(x, -x)."""
     return op.Max(node.x, op.Neg(node.x)) if node.x.dtype.kind == "f" else None
 
 
 @rule("Ceil", "Floor", fixes="operator")
 def round_the_other_way(node: Node, op: Builder) -> Outcome:
+    """ceil(x) is -floor(-x), and the other way round."""
     opposite = op.Floor if node.op == "Ceil" else op.Ceil
     return first_taken(op, [opposite], lambda rounded: op.Mul(rounded(op.Mul(node.x, -1)), -1))
 
 
 @rule("Sign", fixes="operator")
 def sign_by_where(node: Node, op: Builder) -> Outcome:
-    """Zero and NaN are their own sign."""
+    """sign(x) is 1 where x > 0, -1 where x < 0, and x elsewhere. For integers it is clip(x, -1, 1)."""
     if node.x.dtype.kind == "u":
-        return None
+        return op.Min(node.x, 1)
+    if node.x.dtype.kind == "i":
+        return op.Clip(node.x, -1, 1)
     return first_taken(op, [node.x], lambda x: op.Where(op.Less(0, x), 1, op.Where(op.Less(x, 0), -1, x)))
 
 
 @rule("Greater", "Less", fixes="operator")
 def compare_the_other_way(node: Node, op: Builder) -> Outcome:
+    """a > b is b < a."""
     mirror = "Less" if node.op == "Greater" else "Greater"
     return first_taken(op, [mirror], lambda name: op.emit(name, node.inputs[::-1]))
 
 
 @rule("ArgMax", "ArgMin", "CumSum", "NonZero", "ReduceMax", "ReduceMin", "ReduceSum", fixes="form", open_shapes=True)
 def count_in_floats(node: Node, op: Builder) -> Outcome:
-    """Whole numbers that float32 holds exactly. To NonZero, any size will do."""
+    """f(n) is int(f(float(n))) for whole numbers up to 2^24."""
     x = node.x
-    if x.dtype.kind not in "biu" or (node.op != "NonZero" and not (_fits_float(x) and _fits_float(node.y))):
+    if x.dtype.kind not in "biu":
         return None
+    # No integer rounds to zero, so any size will do for NonZero.
+    if node.op != "NonZero" and not (whole_in_float32(x) and whole_in_float32(node.y)):
+        return "its integers may be past 2^24, where float32 skips some"
     results = first_taken(op, [np.float32], lambda dtype: op.like(node, [op.cast(x, dtype), *node.inputs[1:]]))
-    return results and op.cast(results[0], node.y.dtype)
-
-
-def _fits_float(x: Tensor) -> bool:
-    return max(map(abs, bounds(x))) <= _WHOLE_IN_FLOAT32
+    return None if results is None else op.cast(results[0], node.y.dtype)

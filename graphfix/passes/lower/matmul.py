@@ -14,17 +14,23 @@ from ..helpers.parameters import aligned
 
 @rule("Gemm")
 def plain_gemm(node: Node, op: Builder) -> Outcome:
-    """Transposes and factors go into the constants. What is not constant is left to MatMul and Add."""
+    """gemm(a, b, c) is a @ (alpha * b) + beta * c, with the factors and transposes folded into the constants."""
     a, b, bias = node.x, node.inputs[1], node.input(2)
     a = op.transpose(a, [1, 0]) if node.attr("transA") else a
     alpha, beta = node.attr("alpha"), node.attr("beta")
-    bias = bias if bias is None or beta == 1 else op.Mul(bias, beta) if beta else None
+    if a.dtype.kind in "iu" and (alpha % 1 or beta % 1):
+        return "it scales integers by a fraction"
+    if beta == 0:
+        bias = None
+    elif beta != 1 and bias is not None:
+        bias = op.Mul(bias, beta)
     b = b if alpha == 1 else op.Mul(b, alpha)
     width = node.y.shape[-1]
     if a.rank == 2 and b.constant and (bias is None or (bias.constant and aligned(bias, 2)[0] == 1)):
-        row = (
-            op.constant(np.zeros(width, a.dtype)) if bias is None else op.reshape(expand(op, bias, [1, width]), [width])
-        )
+        if bias is None:
+            row = op.constant(np.zeros(width, a.dtype))
+        else:
+            row = op.reshape(expand(op, bias, [1, width]), [width])
         plain = op.Gemm(a, b if node.attr("transB") else op.transpose(b, [1, 0]), row, transB=1)
         if not (plain.producer and op.target.refuses(plain.producer)):
             return plain
@@ -34,7 +40,10 @@ def plain_gemm(node: Node, op: Builder) -> Outcome:
 
 @rule("MatMul")
 def match_matmul_ranks(node: Node, op: Builder) -> Outcome:
-    """Vectors as matrices, both operands with the same number of axes, and the one with the whole batch on the left."""
+    """a @ b is transpose(transpose(b) @ transpose(a)), so the operand with the whole batch can be on the left.
+
+    Vectors become matrices, and both operands get the same number of axes.
+    """
     a, b = node.inputs
     b = op.reshape(b, [b.size, 1]) if b.rank == 1 else b
     rank = max(a.rank, b.rank, 2)
@@ -49,7 +58,7 @@ def match_matmul_ranks(node: Node, op: Builder) -> Outcome:
 
 @rule("Einsum")
 def einsum_by_matmul(node: Node, op: Builder) -> Outcome:
-    """The operands from left to right, each pair as one batched product."""
+    """einsum(a, b, c) is (a @ b) @ c, with each operand's axes grouped into batch, kept and summed ones."""
     terms, result = _parse(node)
     operands = [_distinct_labels(op, x, labels) for x, labels in zip(node.inputs, terms, strict=True)]
     x, labels = operands[0]
@@ -87,7 +96,9 @@ def _distinct_labels(op: Builder, x: Tensor, labels: str) -> tuple[Tensor, str]:
 
 def _summed(op: Builder, x: Tensor, labels: str, kept: set[str]) -> tuple[Tensor, str]:
     axes = [axis for axis, label in enumerate(labels) if label not in kept]
-    return op.ReduceSum(x, axes, keepdims=0) if axes else x, "".join(label for label in labels if label in kept)
+    if axes:
+        x = op.ReduceSum(x, axes, keepdims=0)
+    return x, "".join(label for label in labels if label in kept)
 
 
 def _contracted(op: Builder, a: Tensor, left: str, b: Tensor, right: str, kept: set[str]) -> tuple[Tensor, str]:
@@ -100,8 +111,7 @@ def _contracted(op: Builder, a: Tensor, left: str, b: Tensor, right: str, kept: 
         ordered = op.transpose(x, [labels.index(label) for group in groups for label in group])
         return op.reshape(ordered, [1, *(math.prod(sizes[label] for label in group) for group in groups)])
 
-    product = (op.MatMul if inner else op.Mul)(
-        matrices(a, left, batch, rows, inner), matrices(b, right, batch, inner, columns)
-    )
+    multiply = op.MatMul if inner else op.Mul
+    product = multiply(matrices(a, left, batch, rows, inner), matrices(b, right, batch, inner, columns))
     labels = "".join(batch + rows + columns)
     return op.reshape(product, [sizes[label] for label in labels]), labels

@@ -4,7 +4,7 @@ from itertools import groupby
 
 import numpy as np
 
-from graphfix import Builder, Node, Outcome, Tensor, rule
+from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
 from ..helpers.movement import repeated
 from ..helpers.parameters import aligned
@@ -12,21 +12,25 @@ from ..helpers.parameters import aligned
 
 @rule("Concat", fixes="form")
 def concat_in_stages(node: Node, op: Builder) -> Outcome:
-    """No tensor twice in one Concat, except to double it."""
+    """concat(a, b, a) is concat(concat(a, b), a), so no Concat reads a tensor twice, except to double it."""
     parts: list[Tensor] = []
     for x, copies in groupby(node.inputs):
         part = repeated(op, x, node.axis, len(list(copies)))
-        parts = [op.concat(parts, node.axis), part] if part in parts else [*parts, part]
+        if part in parts:
+            parts = [op.concat(parts, node.axis)]
+        parts.append(part)
     return op.concat(parts, node.axis) if parts != node.inputs else None
 
 
 @rule("Concat", fixes="form")
 def hand_on_through_one_reader(node: Node, op: Builder) -> Outcome:
+    """concat(a, b) is -(-concat(a, b)), which leaves the Concat one reader."""
     return _twin(op, op.like(node, node.inputs)[0]) if node.y.uses > 1 else None
 
 
 @rule("Max", "Min", fixes="form")
 def lead_with_full_shape(node: Node, op: Builder) -> Outcome:
+    """max(a, b) is max(b, a), or max(a + zeros, b), so the first operand has the result's shape."""
     first, *rest = sorted(node.inputs, key=lambda x: x.shape != node.y.shape)
     if node.x.shape == node.y.shape:
         return None
@@ -40,6 +44,7 @@ def lead_with_full_shape(node: Node, op: Builder) -> Outcome:
 
 @rule("MatMul", fixes="form")
 def give_batch_axis(node: Node, op: Builder) -> Outcome:
+    """a @ b is (a[None] @ b)[0]."""
     a, b = node.inputs
     if a.rank != 2 or b.rank != 2 or a.shape[0] == 1:
         return None
@@ -49,7 +54,7 @@ def give_batch_axis(node: Node, op: Builder) -> Outcome:
 
 @rule(fixes="form")
 def separate_operands(node: Node, op: Builder) -> Outcome:
-    """A copy of each tensor that the node reads twice, or else of a product's first operand."""
+    """f(x, x) is f(x, -(-x)). A product with no such pair gets its first operand through the same detour."""
     inputs: list[Tensor] = []
     for x in node.inputs:
         inputs.append(_twin(op, x) if x.name and x in inputs else x)
@@ -64,7 +69,9 @@ def separate_operands(node: Node, op: Builder) -> Outcome:
 
 @rule("Add", fixes="form")
 def subtract_the_negative(node: Node, op: Builder) -> Outcome:
-    """No importer takes what is subtracted for a bias, or merges it with its neighbour."""
+    """a + b is a - (-b), which no importer takes for a bias or merges with its neighbour."""
+    if node.x.dtype.kind == "u":
+        return None
     a, b = sorted(node.inputs, key=lambda x: x.constant)
     difference = op.Sub(a, op.Neg(b))
     return None if any(op.target.refuses(new, "form") for new in op.emitted) else difference
@@ -73,5 +80,7 @@ def subtract_the_negative(node: Node, op: Builder) -> Outcome:
 def _twin(op: Builder, x: Tensor) -> Tensor:
     if x.constant:
         return op.copy(x)
+    if x.dtype.kind in "uO":
+        raise Declined(f"ONNX has no Neg for {x.dtype}")
     negate = op.Not if x.dtype == bool else op.Neg
     return op.keep(negate(op.keep(negate(x))))

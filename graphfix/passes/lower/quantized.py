@@ -5,10 +5,15 @@ import numpy as np
 from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
 from ..helpers.movement import on_axis, take
+from ..helpers.precision import WHOLE_IN_FLOAT32
+
+# How far an 8-bit value can be from its zero point.
+_SPAN = 255
 
 
 @rule("QuantizeLinear")
 def quantize_by_rounding(node: Node, op: Builder) -> Outcome:
+    """quantize(x) is clip(round(x / scale) + zero)."""
     if node.y.dtype.kind not in "iu":
         return f"{node.y.dtype} has no counterpart in float arithmetic"
     scale, zero = _parameters(node, op)
@@ -17,20 +22,36 @@ def quantize_by_rounding(node: Node, op: Builder) -> Outcome:
 
 @rule("DequantizeLinear")
 def dequantize_by_scaling(node: Node, op: Builder) -> Outcome:
+    """dequantize(q) is (q - zero) * scale."""
     scale, zero = _parameters(node, op)
     return op.cast(op.Mul(op.Sub(op.cast(node.x, scale.dtype), zero), scale), node.y.dtype)
 
 
 @rule("MatMulInteger", "ConvInteger")
 def integer_product_in_floats(node: Node, op: Builder) -> Outcome:
-    """Exact while the sums stay below 2**24."""
-    return op.cast(_product(node, op, node.x, node.input(2), node.inputs[1], node.input(3)), node.y.dtype)
+    """x @ w is int32(float(x) @ float(w)), or 16 * (high @ w) + low @ w by x's halves, so no sum passes 2^24."""
+    x, w = _centred(node, op, node.x, node.input(2), node.inputs[1], node.input(3))
+    summed_axes = tuple(range(1, w.rank)) if node.op == "ConvInteger" else (max(w.rank - 2, 0),)
+    magnitudes = np.abs(w.values) if w.constant else np.broadcast_to(_SPAN, w.shape)
+    gain = magnitudes.sum(summed_axes, dtype=float).max(initial=0)
+
+    def product(part: Tensor) -> Tensor:
+        return op.cast(_product(node, op, part, w), node.y.dtype)
+
+    if gain * _SPAN <= WHOLE_IN_FLOAT32:
+        return product(x)
+    if gain * 16 > WHOLE_IN_FLOAT32:
+        return "its sums may be past 2^24, where float32 skips whole numbers"
+    high = op.Floor(op.Mul(x, 1 / 16))
+    return op.Add(op.Mul(product(high), 16), product(op.Sub(x, op.Mul(high, 16))))
 
 
 @rule("QLinearMatMul", "QLinearConv")
 def quantized_product_in_floats(node: Node, op: Builder) -> Outcome:
+    """qlinear(x, w) is quantize(dequantize(x) @ dequantize(w)), with the scales applied after the product."""
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = node.inputs[:8]
-    total, bias = _product(node, op, x, x_zero, w, w_zero), node.input(8)
+    total = _product(node, op, *_centred(node, op, x, x_zero, w, w_zero))
+    bias = node.input(8)
     x_scale, w_scale, scale, zero = (op.cast(tensor, np.float32) for tensor in (x_scale, w_scale, scale, zero))
     if node.op == "QLinearConv":
         w_scale = on_axis(op, w_scale, 1, total.rank)
@@ -38,14 +59,22 @@ def quantized_product_in_floats(node: Node, op: Builder) -> Outcome:
     return _levels(op, op.Mul(total, op.Div(op.Mul(x_scale, w_scale), scale)), zero, node.y.dtype)
 
 
-def _product(node: Node, op: Builder, x: Tensor, x_zero: Tensor | None, w: Tensor, w_zero: Tensor | None) -> Tensor:
-    convolving = "Conv" in node.op
-    if w_zero is not None and convolving:
+def _centred(
+    node: Node, op: Builder, x: Tensor, x_zero: Tensor | None, w: Tensor, w_zero: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Both operands as floats, less their zero points."""
+
+    def less(values: Tensor, zero: Tensor | None) -> Tensor:
+        floats = op.cast(values, np.float32)
+        return floats if zero is None else op.Sub(floats, op.cast(zero, np.float32))
+
+    if w_zero is not None and "Conv" in node.op:
         w_zero = on_axis(op, w_zero, 0, w.rank)
-    centred = [
-        op.Sub(op.cast(t, np.float32), op.cast(z, np.float32) if z else 0) for t, z in ((x, x_zero), (w, w_zero))
-    ]
-    return op.emit("Conv" if convolving else "MatMul", centred, node.attrs)[0]
+    return less(x, x_zero), less(w, w_zero)
+
+
+def _product(node: Node, op: Builder, x: Tensor, w: Tensor) -> Tensor:
+    return op.emit("Conv" if "Conv" in node.op else "MatMul", [x, w], node.attrs)[0]
 
 
 def _levels(op: Builder, scaled: Tensor, zero: Tensor, dtype: np.dtype) -> Tensor:

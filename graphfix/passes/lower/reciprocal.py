@@ -7,13 +7,13 @@ from ..helpers.parameters import either_order
 
 @rule("Reciprocal", open_shapes=True)
 def reciprocal_to_div(node: Node, op: Builder) -> Outcome:
-    """1/x as a division."""
+    """reciprocal(x) is 1 / x."""
     return op.Div(1, node.x)
 
 
 @rule("Mul", always=True)
 def divide_directly(node: Node, op: Builder) -> Outcome:
-    """a * (1/x) as a/x, where nothing else needs 1/x."""
+    """a * (1 / x) is a / x, where nothing else needs 1 / x."""
     for a, inverse in either_order(node):
         division = inverse.made_by("Div")
         if division and inverse.uses == 1 and a.dtype.kind == "f" and division.x.size == 1 and division.x.is_all(1):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from graphfix import Builder, Declined, Node, Outcome, Tensor, limits, rule
+from graphfix import Builder, Declined, Node, Outcome, Tensor, bounds, limits, rule
 
 from ..helpers.movement import expand
 
@@ -22,9 +22,12 @@ _PARAMETERS = {
 
 @rule("LSTM", "GRU", "RNN")
 def unroll_over_time(node: Node, op: Builder) -> Outcome:
+    """rnn(x)[t] is cell(x[t], rnn(x)[t - 1]), written out for each step."""
     batch_first = bool(node.attr("layout"))
     x = op.transpose(node.x, [1, 0, 2]) if batch_first else node.x
     steps, batch, _ = x.shape
+    if not x.size:
+        return "its input is empty"
     if steps > limits.UNROLLED_STEPS:
         return f"it has {steps} steps, and at most {limits.UNROLLED_STEPS} are unrolled"
     activations = _activations(node, op)
@@ -38,9 +41,9 @@ def unroll_over_time(node: Node, op: Builder) -> Outcome:
     sequence = op.transpose(
         op.reshape(sequence, [directions, steps, batch, width]), [2, 1, 0, 3] if batch_first else [1, 0, 2, 3]
     )
-    states = [
-        op.transpose(op.reshape(s, [directions, batch, width]), [1, 0, 2] if batch_first else [0, 1, 2]) for s in states
-    ]
+    states = [op.reshape(state, [directions, batch, width]) for state in states]
+    if batch_first:
+        states = [op.transpose(state, [1, 0, 2]) for state in states]
     return [sequence, *states][: len(node.outputs)]
 
 
@@ -52,7 +55,7 @@ class _Direction:
         self.recurrence = self._own(2, [rows, self.width])
         biases = self._own(3, [2 * rows])
         self.input_bias, self.state_bias = (op.slice(biases, {0: range(start, start + rows)}) for start in (0, rows))
-        self.peepholes = node.input(7) and self._gates(self._own(7, [1, 3 * self.width]))
+        self.peepholes = self._gates(self._own(7, [1, 3 * self.width])) if node.input(7) else None
 
     def run(self, x: Tensor) -> list[Tensor]:
         """The outputs of all steps, one below the other, and the last states."""
@@ -60,14 +63,13 @@ class _Direction:
         steps, batch, features = x.shape
         weights = self._own(1, [node.inputs[1].shape[1], features])
         drive = op.Gemm(op.reshape(x, [steps * batch, features]), weights, self.input_bias, transB=1)
-        states = [
-            self._own(slot, [batch, self.width], bool(node.attr("layout")))
-            for slot in ((5, 6) if node.op == "LSTM" else (5,))
-        ]
+        state_slots = (5, 6) if node.op == "LSTM" else (5,)
+        states = [self._own(slot, [batch, self.width], bool(node.attr("layout"))) for slot in state_slots]
         cells: dict[str, Callable[..., list[Tensor]]] = {"LSTM": self._lstm, "GRU": self._gru, "RNN": self._rnn}
         lengths, outputs = node.input(4), {}
         backward = self.index == 1 or node.attr("direction") == "reverse"
-        for time in reversed(range(steps)) if backward else range(steps):
+        times = reversed(range(steps)) if backward else range(steps)
+        for time in times:
             advanced = cells[node.op](op.slice(drive, {0: range(time * batch, (time + 1) * batch)}), *states)
             outputs[time] = advanced[0]
             if lengths is not None and not lengths.is_all(steps):
@@ -75,6 +77,9 @@ class _Direction:
                 outputs[time] = op.Where(running, advanced[0], 0)
                 advanced = [op.Where(running, new, old) for new, old in zip(advanced, states, strict=True)]
             states = advanced
+        if lengths is not None and bounds(lengths)[0] < 1:  # as in onnxruntime, an empty sequence ends in zeros
+            started = op.Greater(op.reshape(lengths, [batch, 1]), 0)
+            states = [op.Where(started, state, 0) for state in states]
         return [op.concat([outputs[time] for time in range(steps)], 0), *states]
 
     def _rnn(self, drive: Tensor, hidden: Tensor) -> list[Tensor]:
@@ -112,7 +117,8 @@ class _Direction:
         tensor = self.node.input(slot)
         if tensor is None:
             return expand(self.op, self.op.scalar(0, like=self.node.x), shape)
-        return self.op.reshape(self.op.slice(tensor, {int(batch_first): range(self.index, self.index + 1)}), shape)
+        axis = 1 if batch_first else 0
+        return self.op.reshape(self.op.slice(tensor, {axis: range(self.index, self.index + 1)}), shape)
 
 
 def _activations(node: Node, op: Builder) -> Iterator[Callable[[Tensor], Tensor]]:
