@@ -12,22 +12,20 @@ import onnxslim
 
 import graphfix
 from graphfix.files.load import load
-from graphfix.vendors.estimates import cycles_by_engine
 from graphfix.vendors.session import Session
 from graphfix.vendors.toolchains import installed_toolchain
 
 
 def main():
     ratios = []
-    with Session(installed_toolchain("acuity-6.57")) as session:
+    with Session(installed_toolchain("acuity-6.57"), graphfix.load_target("vim3").chip) as session:
         for path in map(Path, sys.argv[1:]):
             sample = path.with_suffix(".npz")
             result = graphfix.run(path, "vim3", inputs=sample if sample.exists() else None)
             shapes = [f"{name}:{','.join(map(str, shape))}" for name, shape in result.reference.shapes.items()]
             models = result.parts["npu"], load(onnxslim.slim(str(path), input_shapes=shapes))
-            ours, theirs = (
-                sum(cycles_by_engine(session.run(m, result.reference.samples).log).values()) for m in models
-            )
+            attempts = [session.run(model, result.reference.samples) for model in models]
+            ours, theirs = (sum(layer.cycles for layer in attempt.compiler.layers) for attempt in attempts)
             if ours and theirs:
                 ratios.append(theirs / ours)
                 print(f"{path.stem}: {ours:,} cycles against onnxslim's {theirs:,}, so {ratios[-1]:.2f}× fewer")

@@ -10,7 +10,7 @@ import numpy as np
 
 import graphfix
 from graphfix.ir.runtime import run_model
-from graphfix.vendors.judge import matched
+from graphfix.vendors.agreement import matched
 from graphfix.vendors.session import Session
 from graphfix.vendors.toolchains import installed_toolchain
 
@@ -37,7 +37,7 @@ def score_error(session, name, split):
 
 
 if __name__ == "__main__":
-    with Session(installed_toolchain("acuity-6.57")) as session:
+    with Session(installed_toolchain("acuity-6.57"), graphfix.load_target("vim3").chip) as session:
         for name in SCORE_COLUMNS:
             print(
                 f"{name}: whole {score_error(session, name, False):.3f}, split {score_error(session, name, True):.3f}"

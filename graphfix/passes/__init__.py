@@ -13,6 +13,7 @@ from .lower import (
     constants,
     conv,
     dtypes,
+    empty,
     functions,
     gather,
     kernels,
@@ -43,7 +44,7 @@ from .tune import affine, algebra, engines, fused, hoist, layout, pointwise, str
 
 PASSES = [
     Pass.of(repair, name="mend"),
-    Pass.of(fold),
+    Pass.of(fold, empty),
     Pass.of(loops),
     Pass.of(cleanup, chains, guards),
     Pass.of(branches),

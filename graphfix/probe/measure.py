@@ -11,6 +11,7 @@ from graphfix.targets.loader import TargetLike, load_target
 from graphfix.vendors.judge import judge
 from graphfix.vendors.session import Session
 from graphfix.vendors.toolchains import installed_toolchain
+from graphfix.vendors.trial import check_chip
 
 
 def probe(
@@ -20,17 +21,19 @@ def probe(
     target, forms = load_target(target), [form for form in all_forms() if only in form.label]
     if not forms:
         raise InputError(f"No form contains {only!r}. Try an operator's name, such as Resize.")
-    probes = []
-    with Session(installed_toolchain(toolchain)) as session:
+    chosen, probes = installed_toolchain(toolchain), []
+    check_chip(chosen, target, for_binary=False)
+    with Session(chosen, target.chip) as session:
 
         def measure(result: Result) -> VendorVerdict:
-            reference = result.reference
-            return judge(session, result.parts["npu"], reference.samples, reference.expected, last_stage)[0]
+            return judge(session, result.parts["npu"], result.reference.samples, last_stage)[0]
 
         for number, form in enumerate(forms, 1):
             progress(f"form {number} of {len(forms)}")
             plain, fixed = run(form.model(), target, passes=[]), run(form.model(), target)
             as_is = measure(plain) if plain.parts["npu"].opset == target.opset else None
-            rewritten = None if not fixed.ready else as_is if fixed.model == plain.model else measure(fixed)
+            rewritten = None
+            if fixed.ready:
+                rewritten = as_is if fixed.model == plain.model else measure(fixed)
             probes.append(Probe(form.label, not plain.blockers, as_is, rewritten))
     return probes

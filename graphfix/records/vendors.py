@@ -1,6 +1,8 @@
 """What a vendor's toolchain made of a model."""
 
+import math
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import NamedTuple
 
 
@@ -31,22 +33,48 @@ class VendorVerdict:
     costliest: list[Operation] = field(default_factory=list)
     on_cpu: dict[str, int] = field(default_factory=dict)
     """The operators that the compiler left to the CPU."""
+    chip: str = ""
+    """What it compiled for, if it compiled."""
+    error: float | None = None
+    """The simulator's largest relative error, if it ran."""
+    tolerance: float | None = None
+    outliers: int = 0
+    """How many values are past the tolerance."""
 
     @property
     def costs(self) -> list[str]:
-        engines = ", ".join(f"{count:,} on {engine}" for engine, count in self.cycles.items())
-        operators = ", ".join(f"{count} × {op}" for op, count in self.on_cpu.items())
-        estimate = f"It estimates {sum(self.cycles.values()):,} cycles: {engines}."
-        return [estimate] * bool(engines) + [f"It leaves to the CPU: {operators}."] * bool(operators)
+        sentences = []
+        if self.cycles:
+            engines = ", ".join(f"{count:,} on {engine}" for engine, count in self.cycles.items())
+            sentences.append(f"It estimates {sum(self.cycles.values()):,} cycles: {engines}.")
+        if self.on_cpu:
+            operators = ", ".join(f"{count} × {op}" for op, count in self.on_cpu.items())
+            sentences.append(f"It leaves to the CPU: {operators}.")
+        return sentences
 
     @property
     def sentence(self) -> str:
         if self.verdict == "ok":
-            built = ", and it compiles for the board" if self.stage == "compile" else ""
-            return f"{self.toolchain} imports it, its simulator computes the original's numbers{built}."
+            built = f" It compiles for the chip {self.chip}." if self.chip else ""
+            simulated = f"its simulator computes the original's numbers{self._margin}"
+            return f"{self.toolchain} imports it, and {simulated}.{built}"
         fault = "computes other numbers" if self.verdict == "wrong" else f"fails to {self.stage} it"
         culprit = f" The first node at fault is {self.op} {self.node!r}." if self.node else ""
         return f"{self.toolchain} {fault}: {self.cause.rstrip('.')}.{culprit}"
+
+    @property
+    def _margin(self) -> str:
+        if self.error is None or self.tolerance is None:
+            return ""
+        if not self.outliers:
+            return f" to within {_percent(self.error) if self.error else 'float rounding'}"
+        worst = f"up to {_percent(self.error)} off" if math.isfinite(self.error) else "different"
+        return f" to within {_percent(self.tolerance)}, but for {self.outliers:,} of them, {worst}"
+
+
+def _percent(share: float) -> str:
+    """To two digits, and never with an exponent."""
+    return f"{Decimal(f'{100 * share:.2g}'):f}%"
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,5 @@
-"""The vendors' own toolchains: installed on request, each in its own environment, and used as black boxes."""
+"""Asks the vendors' own toolchains. Each folder here is one vendor's adapter, and needs only these names."""
+
+from graphfix.vendors.toolchains import CompilerLog, Layer, Toolchain
+
+__all__ = ["CompilerLog", "Layer", "Toolchain"]

@@ -1,36 +1,41 @@
 """Has a toolchain import and simulate a model, and finds the first node at fault if it fails."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-
-import numpy as np
+from itertools import chain
 
 from graphfix.errors import Unrunnable
 from graphfix.files.inputs import Sample, input_shapes
 from graphfix.files.model import Model
-from graphfix.files.weights import Array
 from graphfix.ir.exporter import export_graph
 from graphfix.ir.importer import import_graph
 from graphfix.ir.node import Node
 from graphfix.ir.part import Part
-from graphfix.ir.runtime import run_model
 from graphfix.records.vendors import VendorVerdict
-from graphfix.vendors.session import Job, Session
-from graphfix.vendors.toolchains import Toolchain
-from graphfix.verify.tolerance import share_beyond
-
-# A simulator's own rounding may flip a near-tie here and there.
-_MOST_OFF = 1e-3
+from graphfix.vendors.agreement import agreement
+from graphfix.vendors.session import Attempt, Session
 
 
 def judge(
-    session: Session, model: Model, samples: Sequence[Sample], expected: Sequence[Array], last_stage: str = "compile"
-) -> tuple[VendorVerdict, Job]:
-    job = session.run(model, samples, last_stage)
-    name = session.toolchain.name
-    if job.outputs and (off := _share_off(expected, job.outputs, session.toolchain)) > _MOST_OFF:
-        return VendorVerdict(name, "wrong", "simulate", f"{off:.1%} of an output's values are off"), job
-    return VendorVerdict(name, "rejected" if job.failure else "ok", job.stage, job.failure), job
+    session: Session, model: Model, samples: Iterable[Sample], last_stage: str = "compile"
+) -> tuple[VendorVerdict, Attempt]:
+    """The simulator is compared with onnxruntime on the first sample."""
+    toolchain, rest = session.toolchain, iter(samples)
+    first = next(rest)
+    attempt = session.run(model, chain([first], rest), last_stage)
+    verdict = VendorVerdict(toolchain.name, "rejected" if attempt.failure else "ok", attempt.stage, attempt.failure)
+    if attempt.files:
+        verdict = replace(verdict, chip=session.chip)
+    if attempt.outputs:
+        found = agreement(model, first, attempt.outputs, toolchain.tolerance, toolchain.precision)
+        verdict = replace(verdict, error=found.error, tolerance=toolchain.tolerance, outliers=found.outliers)
+        if found.fault:
+            verdict = replace(verdict, verdict="wrong", stage="simulate", cause=found.fault)
+    elif not attempt.failure:
+        verdict = replace(verdict, verdict="rejected", stage="simulate", cause="it gave no outputs")
+    if attempt.compiler.fault:
+        verdict = replace(verdict, verdict="rejected", stage="compile", cause=attempt.compiler.fault)
+    return verdict, attempt
 
 
 def with_culprit(
@@ -38,6 +43,8 @@ def with_culprit(
 ) -> VendorVerdict:
     """Bisects on how many of the model's nodes the toolchain is given."""
     graph = import_graph(model, input_shapes(model, {}, ()))
+    if not graph.nodes:
+        return verdict
     last_stage = verdict.stage if verdict.stage in ("quantize", "export", "compile") else "simulate"
 
     def fails(nodes: list[Node]) -> bool:
@@ -46,38 +53,16 @@ def with_culprit(
             return False
         prefix = export_graph(graph, model.opset, model.skeleton.ir_version, part)
         try:
-            return (
-                judge(session, prefix, [sample], list(run_model(prefix, sample).values()), last_stage)[0].verdict
-                != "ok"
-            )
+            return judge(session, prefix, [sample], last_stage)[0].verdict != "ok"
         except Unrunnable:
             return False
 
     good, bad = 0, len(graph.nodes)
     while bad - good > 1:
         middle = (good + bad) // 2
-        good, bad = (good, middle) if fails(graph.nodes[:middle]) else (middle, bad)
-    if not graph.nodes:
-        return verdict
+        if fails(graph.nodes[:middle]):
+            bad = middle
+        else:
+            good = middle
     node = graph.nodes[bad - 1]
     return replace(verdict, node=origins.get(node.name, node.name), op=node.op)
-
-
-def matched(expected: Sequence[Array], actual: Sequence[Array]) -> list[Array | None]:
-    """Toolchains rename, reorder and reshape outputs, so each expected one takes the nearest that is left."""
-    left = [np.asarray(output, np.float64) for output in actual]
-    found: list[Array | None] = []
-    for want in expected:
-        fitting = {i: have.reshape(want.shape) for i, have in enumerate(left) if have.size == want.size}
-        with np.errstate(all="ignore"):
-            nearest = min(fitting, key=lambda i: np.nan_to_num(np.abs(fitting[i] - want), posinf=0).sum(), default=None)
-        found.append(None if nearest is None else left.pop(nearest).reshape(want.shape))
-    return found
-
-
-def _share_off(expected: Sequence[Array], actual: Sequence[Array], toolchain: Toolchain) -> float:
-    pairs = zip(expected, matched(expected, actual), strict=True)
-    return max(
-        1.0 if have is None else share_beyond(want, have, toolchain.tolerance, toolchain.precision)
-        for want, have in pairs
-    )

@@ -7,8 +7,9 @@ import select
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -19,28 +20,28 @@ from graphfix.files.inputs import Sample, input_dtypes
 from graphfix.files.model import Model
 from graphfix.files.save import Staging
 from graphfix.files.weights import Array
-from graphfix.vendors.toolchains import Toolchain
+from graphfix.vendors.toolchains import CompilerLog, Toolchain
 
 _SECONDS = 1800
-# The last two make Acuity's compiler print its estimates.
-_ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "3", "NN_EXT_SHOW_PERF": "1", "VIV_VX_DEBUG_LEVEL": "1"}
+_RUNNER = Path(__file__).with_name("runner.py")
 
 
 @dataclass
-class Job:
+class Attempt:
     stage: str
     """The last stage that began."""
     failure: str
     log: str
+    compiler: CompilerLog
     outputs: list[Array]
     quantized: list[Array]
-    files: dict[str, bytes] = field(default_factory=dict)
-    """The compiled model and its description, by suffix."""
+    files: list[bytes]
+    """The compiled model and its description if there is one."""
 
 
 class Session:
-    def __init__(self, toolchain: Toolchain) -> None:
-        self.toolchain = toolchain
+    def __init__(self, toolchain: Toolchain, chip: str) -> None:
+        self.toolchain, self.chip = toolchain, chip
         self._worker: subprocess.Popen[str] | None = None
 
     def __enter__(self) -> Self:
@@ -53,38 +54,53 @@ class Session:
                     os.killpg(self._worker.pid, signal.SIGKILL)
             self._worker = None
 
-    def run(self, model: Model, samples: Sequence[Sample], last_stage: str = "compile") -> Job:
-        """Simulates on the first sample, and calibrates on all."""
+    def run(self, model: Model, samples: Iterable[Sample], last_stage: str = "compile") -> Attempt:
+        """Simulates on the first sample, and calibrates on all. They are read one at a time."""
         with tempfile.TemporaryDirectory(prefix="graphfix-") as scratch:
-            folder, dtypes = Path(scratch), input_dtypes(model)
-            path = Staging(folder, folder).write_model(model, "model.onnx")
-            names = [f"sample{index}.npz" for index in range(len(samples))]
-            for name, sample in zip(names, samples, strict=True):
-                np.savez(folder / name, *(np.asarray(sample[port], dtype) for port, dtype in dtypes.items()))
-            job = {"model": str(path), "inputs": list(dtypes), "samples": names, "last_stage": last_stage}
-            (folder / "job.json").write_text(json.dumps(job))
+            folder = Path(scratch)
+            self._write_job(folder, model, samples, last_stage)
             status = self._wait_for(folder)
-            log = re.sub(r"\x1b\[[0-9;]*m", "", (folder / "log").read_text(errors="replace"))
-            built = {"": folder / "binary", ".json": folder / "binary.json"}
-            return Job(
+            if (refusal := folder / "refused_chip").exists():
+                reason = " ".join(refusal.read_text(encoding="utf-8").split()).rstrip(".!")
+                raise InputError(f"{self.toolchain.name} does not know the profile's chip {self.chip!r}: {reason}.")
+            log = _log(folder)
+            compiler = self.toolchain.read_log(log)
+            built = [folder / "binary", folder / "binary.json"]
+            return Attempt(
                 stage=["start", *re.findall(r"^@stage (\w+)", log, re.MULTILINE)][-1],
-                failure=f"it did not finish in {_SECONDS} seconds" if status is None else _cause(log, status),
+                failure=_failure(status, log, compiler),
                 log=log,
+                compiler=compiler,
                 outputs=_arrays(folder / "outputs.npz"),
                 quantized=_arrays(folder / "quantized.npz"),
-                files={name: path.read_bytes() for name, path in built.items() if path.exists()},
+                files=[path.read_bytes() for path in built if path.exists()],
             )
 
+    def _write_job(self, folder: Path, model: Model, samples: Iterable[Sample], last_stage: str) -> None:
+        dtypes, count = input_dtypes(model), 0
+        for sample in samples if self.toolchain.calibrates else islice(samples, 1):
+            np.savez(folder / f"sample{count}", *(np.asarray(sample[port], dtype) for port, dtype in dtypes.items()))
+            count += 1
+        job = {
+            "model": str(Staging(folder, folder).write_model(model, "model.onnx")),
+            "chip": self.chip,
+            "last_stage": last_stage,
+            "inputs": list(dtypes),
+            "sample_count": count,
+        }
+        (folder / "job.json").write_text(json.dumps(job))
+
     def _wait_for(self, folder: Path) -> int | None:
+        toolchain = self.toolchain
         if self._worker is None:
             with (folder / "log").open("w") as log:
                 self._worker = subprocess.Popen(
-                    [self.toolchain.interpreter, "-I", Path(__file__).with_name("worker.py"), self.toolchain.name],
+                    [toolchain.interpreter, "-I", _RUNNER, toolchain.worker, toolchain.worker_class],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
                     cwd=tempfile.gettempdir(),
-                    env=os.environ | _ENVIRONMENT,
+                    env={**os.environ, **toolchain.environment},
                     text=True,
                     start_new_session=True,
                 )
@@ -95,7 +111,7 @@ class Session:
             return None
         if reply := self._worker.stdout.readline():
             return int(reply)
-        name, cause = self.toolchain.name, _cause((folder / "log").read_text(errors="replace"), 256)
+        name, cause = toolchain.name, _last_error(_log(folder))
         raise InputError(f"{name} does not start ({cause}). Run: graphfix vendor install {name}")
 
 
@@ -106,12 +122,22 @@ def _arrays(path: Path) -> list[Array]:
         return list(arrays.values())
 
 
-def _cause(log: str, status: int) -> str:
+def _log(folder: Path) -> str:
+    """Without its colours."""
+    return re.sub(r"\x1b\[[0-9;]*m", "", (folder / "log").read_text(errors="replace"))
+
+
+def _failure(status: int | None, log: str, compiler: CompilerLog) -> str:
+    if status is None:
+        return f"it did not finish in {_SECONDS} seconds"
     if not status:
         return ""
     if os.WIFSIGNALED(status):
         return f"it crashed with {signal.Signals(os.WTERMSIG(status)).name}"
+    return (compiler.cause or _last_error(log))[:300]
+
+
+def _last_error(log: str) -> str:
     lines = [line.strip() for line in log.splitlines() if line.strip()]
-    reported = [line for line in lines if line.startswith("E ")][:1]
     raised = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b", line)]
-    return (reported or raised or lines or ["it gave no reason"])[-1][:300]
+    return (raised or lines or ["it gave no reason"])[-1]

@@ -1,16 +1,47 @@
-"""Which toolchains there are, and how each is installed."""
+"""What an adapter says of a toolchain, and how toolchains are found and installed."""
 
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
 from graphfix.errors import InputError, unknown
+from graphfix.plugins import offered
 
 
 @dataclass(frozen=True)
+class Layer:
+    """One step that a compiler made of the model, with its estimate."""
+
+    id: str
+    kind: str
+    engine: str
+    cycles: int
+    ops: Collection[str] = ()
+    """The ONNX operators from which such a layer can come."""
+    sizes: Collection[int] = ()
+    """How many elements its input and its output have."""
+    upstream: Sequence[str] = ()
+    """The ids of the layers that it reads."""
+
+
+@dataclass(frozen=True)
+class CompilerLog:
+    """What a toolchain's output says."""
+
+    fault: str = ""
+    """An error after which the compiler carried on. The model then counts as rejected."""
+    cause: str = ""
+    """The line that explains a failure, should the toolchain have failed."""
+    layers: Sequence[Layer] = ()
+    on_cpu: Mapping[str, int] = field(default_factory=dict)
+    """How many nodes of each operator are left to the CPU."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Toolchain:
     name: str
     description: str
@@ -19,11 +50,23 @@ class Toolchain:
     needs: str
     """What the wheel really needs. The vendors' own pins do not install."""
     gigabytes: float
-    tolerance: float
+    worker: Path
+    """The file that runs inside the toolchain's environment."""
+    worker_class: str = "Worker"
+    environment: Mapping[str, str] = field(default_factory=dict)
+    read_log: Callable[[str], CompilerLog] = lambda _: CompilerLog()
+    tolerance: float = 1e-2
     precision: str = "float32"
     """What its simulator computes in."""
+    calibrates: bool = False
+    """Whether it needs every sample, and not only the first."""
     binary_suffix: str = ""
     """Set if it compiles for the board."""
+    chips: str = ".+"
+    """A regular expression for the names of the chips that it compiles for."""
+    example_chip: str = "NAME"
+    needs_chip: bool = False
+    """Whether it cannot even simulate without a chip."""
 
     @property
     def home(self) -> Path:
@@ -57,51 +100,20 @@ class Toolchain:
         (self.home / "ready").touch()
 
 
-_ACUITY_NEEDS = "protobuf==3.20.3 dill==0.2.8.2 ply==3.11 ruamel.yaml==0.17.40 setuptools"
-TOOLCHAINS = {
-    toolchain.name: toolchain
-    for toolchain in (
-        Toolchain(
-            name="acuity-6.6",
-            description="The oldest published Acuity, and the nearest to Khadas's SDK. Imports, simulates and exports.",
-            python="3.8",
-            wheel="acuitylite==6.6.0",
-            needs="tensorflow-cpu==2.3.0 torch==1.7.1 numpy==1.18.5 onnx==1.8.0 networkx lmdb flatbuffers==1.10 "
-            f"pillow {_ACUITY_NEEDS}",
-            gigabytes=3,
-            tolerance=1e-2,
-        ),
-        Toolchain(
-            name="acuity-6.57",
-            description="The newest Acuity. Imports, simulates, quantizes and compiles. Needs gcc and make.",
-            python="3.10",
-            wheel="acuitylite==6.57.1",
-            needs="tensorflow-cpu==2.17.0 torch==2.3.1 numpy==1.26.4 onnx==1.16.2 networkx==3.3 "
-            f"onnxoptimizer==0.3.13 scipy==1.14.1 {_ACUITY_NEEDS}",
-            gigabytes=7,
-            tolerance=1e-2,
-            binary_suffix=".nb",
-        ),
-        Toolchain(
-            name="rknn-2.5",
-            description="Rockchip's toolkit. Imports, compiles for the RK3588 and simulates, in half precision.",
-            python="3.10",
-            wheel="rknn-toolkit2==2.5.0",
-            needs="torch==2.3.1 numpy==1.26.4 protobuf==4.25.4 onnx==1.18.0 onnxruntime psutil ruamel.yaml scipy "
-            "tqdm opencv-python-headless<4.12 fast-histogram setuptools<80",
-            gigabytes=6,
-            tolerance=5e-2,
-            precision="float16",
-            binary_suffix=".rknn",
-        ),
-    )
-}
+def list_toolchains() -> list[Toolchain]:
+    """Those of the built-in adapters, and of installed packages."""
+    found = offered("graphfix.vendors")
+    for entry in found:
+        if not isinstance(entry, Toolchain):
+            raise InputError(f"A plugin offers {entry!r} as a toolchain. It must be a graphfix.vendors.Toolchain.")
+    return found
 
 
 def toolchain_named(name: str) -> Toolchain:
-    if name not in TOOLCHAINS:
-        raise unknown("toolchain", name, TOOLCHAINS)
-    return TOOLCHAINS[name]
+    toolchains = {toolchain.name: toolchain for toolchain in list_toolchains()}
+    if name not in toolchains:
+        raise unknown("toolchain", name, toolchains)
+    return toolchains[name]
 
 
 def installed_toolchain(name: str) -> Toolchain:
@@ -111,3 +123,9 @@ def installed_toolchain(name: str) -> Toolchain:
             f"{name} is not installed. For about {toolchain.gigabytes:g} GB, run: graphfix vendor install {name}"
         )
     return toolchain
+
+
+def __getattr__(name: str) -> dict[str, Toolchain]:
+    if name != "TOOLCHAINS":
+        raise AttributeError(name)
+    return {toolchain.name: toolchain for toolchain in list_toolchains()}

@@ -1,10 +1,12 @@
 """Puts a run's result through the target's own toolchains."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from graphfix.errors import InputError
+from graphfix.files.destinations import binary_files, vendor_log
 from graphfix.files.inputs import Sample, input_shapes
 from graphfix.files.model import Model
 from graphfix.files.save import staging
@@ -12,8 +14,7 @@ from graphfix.ir.importer import import_graph
 from graphfix.ir.runtime import run_model
 from graphfix.records.vendors import VendorVerdict
 from graphfix.targets.profile import Target
-from graphfix.vendors.estimates import costliest_operations, cycles_by_engine
-from graphfix.vendors.fallbacks import cpu_operators
+from graphfix.vendors.costs import costliest_operations, cycles_by_engine
 from graphfix.vendors.judge import judge, with_culprit
 from graphfix.vendors.session import Session
 from graphfix.vendors.toolchains import Toolchain, installed_toolchain, toolchain_named
@@ -34,8 +35,33 @@ def choose_toolchains(target: Target, names: bool | str | Iterable[str], for_bin
         compilers = [name for name in target.toolchains if toolchain_named(name).binary_suffix]
         if not compilers:
             raise InputError(f"No toolchain for {target.name} compiles for the board.")
+        check_chip(toolchain_named(compilers[0]), target, for_binary)
         chosen.append(installed_toolchain(compilers[0]))
+    for toolchain in chosen:
+        check_chip(toolchain, target, for_binary)
     return chosen
+
+
+def check_chip(toolchain: Toolchain, target: Target, for_binary: bool) -> None:
+    """Refuses to guess a chip, as a binary runs only on the one that it was compiled for."""
+    if not toolchain.binary_suffix and not toolchain.needs_chip:
+        return
+    if not target.chip:
+        if for_binary or toolchain.needs_chip:
+            raise InputError(
+                f"{toolchain.name} compiles for one chip, and the profile {target.name} names none. "
+                f'Add your board\'s to the profile, as in: chip = "{toolchain.example_chip}"'
+            )
+    elif not re.fullmatch(toolchain.chips, target.chip):
+        raise InputError(
+            f"{toolchain.name} does not compile for {target.chip!r}, the chip of {target.name}. "
+            f"Its chips have names like {toolchain.example_chip!r}."
+        )
+    elif for_binary and target.inherits_chip:
+        raise InputError(
+            f"A binary runs on only one chip, and the profile {target.name} takes {target.chip!r} from its base. "
+            f'Name your board\'s in the profile itself. If it is the same, add: chip = "{target.chip}"'
+        )
 
 
 @dataclass
@@ -56,33 +82,33 @@ def try_toolchains(
     progress: Callable[[str], None],
 ) -> Trials:
     """Each toolchain's verdict on the NPU's part. Its log goes beside the output, if there is one."""
-    trials = Trials()
-    if "pre" in parts:
-        samples = [sample | run_model(parts["pre"], sample) for sample in samples]
-    # The result has been verified, so the NPU part's own outputs stand for the original's.
-    expected = list(run_model(parts["npu"], samples[0]).values())
+    trials, model = Trials(), parts["npu"]
     for toolchain in toolchains:
         progress(f"asking {toolchain.name}")
-        with Session(toolchain) as session:
-            verdict, job = judge(session, parts["npu"], samples, expected)
+        with Session(toolchain, target.chip) as session:
+            # The result has been verified, so the NPU part's own outputs stand for the original's.
+            verdict, attempt = judge(session, model, _npu_samples(parts, samples))
             if verdict.verdict != "ok":
                 progress(f"narrowing down what {toolchain.name} fails on")
-                verdict = with_culprit(verdict, session, parts["npu"], samples[0], origins)
-        if cycles := cycles_by_engine(job.log):
-            graph = import_graph(parts["npu"], input_shapes(parts["npu"], {}, ()))
-            verdict = replace(verdict, cycles=cycles, costliest=costliest_operations(job.log, graph, origins))
-        verdict = replace(verdict, on_cpu=cpu_operators(job.log))
-        trials.logs[toolchain.name] = job.log
+                verdict = with_culprit(verdict, session, model, next(_npu_samples(parts, samples)), origins)
+        if layers := attempt.compiler.layers:
+            costliest = costliest_operations(layers, import_graph(model, input_shapes(model, {}, ())), origins)
+            verdict = replace(verdict, cycles=cycles_by_engine(layers), costliest=costliest)
+        verdict = replace(verdict, on_cpu=dict(attempt.compiler.on_cpu))
+        trials.logs[toolchain.name] = attempt.log
         if output:
-            log = output.with_suffix(f".{toolchain.name}.log")
-            _write({log: job.log.encode()})
+            log = vendor_log(output, toolchain.name)
+            _write({log: attempt.log.encode()})
             verdict = replace(verdict, log=str(log))
-        if binary and job.files and verdict.verdict == "ok":
-            trials.written += _write(
-                {binary.with_name(binary.name + suffix): data for suffix, data in job.files.items()}
-            )
+        if binary and attempt.files and verdict.verdict == "ok":
+            trials.written += _write(dict(zip(binary_files(binary), attempt.files, strict=False)))
         trials.verdicts.append(verdict)
     return trials
+
+
+def _npu_samples(parts: Mapping[str, Model], samples: Iterable[Sample]) -> Iterator[Sample]:
+    for sample in samples:
+        yield sample | run_model(parts["pre"], sample) if "pre" in parts else sample
 
 
 def _write(files: Mapping[Path, bytes]) -> list[Path]:

@@ -6,7 +6,6 @@ from support import FIXTURES, assert_same, cli, operators
 
 import graphfix
 from graphfix.testing import model, weights
-from graphfix.vendors.fallbacks import cpu_operators
 
 WIDE_TYPES = {onnx.TensorProto.INT64, onnx.TensorProto.UINT64, onnx.TensorProto.DOUBLE}
 
@@ -81,9 +80,3 @@ def test_rknn_keeps_its_own_layer_norm():
 def test_a_limit_tells_forms_of_one_operator_apart(target, taken, refused, tensors):
     assert graphfix.check(model(f"y = {taken}", opset=17, x=(1, 4, 9, 9), **tensors), target).ready
     assert not graphfix.check(model(f"y = {refused}", opset=17, x=(1, 4, 9, 9), **tensors), target).ready
-
-
-def test_operators_on_the_cpu_are_counted_from_the_log():
-    rows = ["InputOperator FLOAT16 CPU", "Conv FLOAT16 NPU", "Exp FLOAT16 CPU", "Gather INT64 CPU", "Exp FLOAT16 CPU"]
-    log = "\n".join(f"D RKNN: [10:00:00.000] {number}    {row}    (1,3,4,4)" for number, row in enumerate(rows))
-    assert cpu_operators(log) == {"Exp": 2, "Gather": 1}

@@ -1,17 +1,15 @@
 """Those that need a toolchain are skipped until `graphfix vendor install acuity-6.6` has run."""
 
-import numpy as np
 import pytest
 from support import FIXTURES, cli, profile
 
 import graphfix
 from graphfix.probe.forms import all_forms
 from graphfix.probe.measure import probe
-from graphfix.testing import model, weights
-from graphfix.vendors.judge import matched
-from graphfix.vendors.toolchains import TOOLCHAINS
+from graphfix.testing import model
+from graphfix.vendors.toolchains import toolchain_named
 
-needs_acuity = pytest.mark.skipif(not TOOLCHAINS["acuity-6.6"].installed, reason="acuity-6.6 is not installed")
+needs_acuity = pytest.mark.skipif(not toolchain_named("acuity-6.6").installed, reason="acuity-6.6 is not installed")
 
 
 def test_a_missing_toolchain_is_named_with_its_size_before_any_work(tmp_path, monkeypatch):
@@ -19,12 +17,6 @@ def test_a_missing_toolchain_is_named_with_its_size_before_any_work(tmp_path, mo
     with pytest.raises(graphfix.InputError, match="3 GB, run: graphfix vendor install acuity-6"):
         graphfix.run(FIXTURES / "jde_op11.onnx", "vim3", output=tmp_path / "out.onnx", vendor=True)
     assert not list(tmp_path.iterdir())
-
-
-def test_outputs_are_matched_whatever_their_order_and_shape():
-    expected = [weights(2, 3), weights(3, 2)]
-    found = matched(expected, [expected[1].ravel(), expected[0].ravel()])
-    assert all(map(np.array_equal, expected, found))
 
 
 @pytest.mark.parametrize("share", range(4))
