@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support import fixed, operators, profile, shapes
+from support import assert_same, fixed, operators, profile, shapes
 
 import graphfix
 from graphfix.passes.lower.operands import separate_operands
@@ -118,6 +118,18 @@ def test_one_of_two_softmax_values(index):
     assert "Softmax" not in operators(result)
 
 
+def test_an_activation_moves_next_to_its_convolution():
+    text = "c = Conv(x, w); r = Reshape(c, s); y = Relu(r)"
+    result = fixed(affine.compute_before_reshaping, text, x=(1, 2, 3, 3), w=weights(4, 2, 1, 1), s=[1, 4, 9])
+    assert [node.op_type for node in result.graph.node] == ["Conv", "Relu", "Reshape"]
+
+
+def test_transposed_parts_are_joined_and_transposed_once():
+    text = "a = Transpose<perm=[0,2,1]>(x); b = Transpose<perm=[0,2,1]>(z); y = Concat<axis=2>(a, u, b)"
+    result = fixed(layout.concat_before_transposing, text, x=(1, 2, 5), z=(1, 3, 5), u=(1, 5, 1))
+    assert operators(result)["Transpose"] == 1
+
+
 def test_tables_are_stacked_column_by_column():
     text = "a = Concat<axis=2>(x, z); b = Concat<axis=2>(u, v); y = Concat<axis=1>(a, b)"
     fixed(layout.join_rows_before_columns, text, x=(1, 3, 2), z=(1, 3, 5), u=(1, 4, 2), v=(1, 4, 5))
@@ -194,6 +206,7 @@ def test_a_normalization_is_spelt_for_fusing_only_after_a_convolution(before, fu
     original = model(f"h = {before}; n = ReduceL2(h, a); y = Div(h, n)", x=(1, 4, 3, 3), w=weights(4, 4, 1, 1), a=[1])
     result = graphfix.run(original, "vim3")
     assert result.ready
+    assert_same(original, result.model)
     assert ("Unsqueeze" in operators(result.model)) == fuses
 
 

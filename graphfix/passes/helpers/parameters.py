@@ -12,9 +12,9 @@ def slice_ranges(node: Node) -> dict[int, range]:
     ranges = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         size = node.x.shape[axis]
-        start, end = start + size * (start < 0), end + size * (end < 0)
-        last = size if step > 0 else size - 1
-        ranges[axis % node.x.rank] = range(min(max(start, 0), last), min(max(end, -(step < 0)), last), step)
+        start, end = (index + size if index < 0 else index for index in (start, end))
+        lowest_end, highest = (0, size) if step > 0 else (-1, size - 1)
+        ranges[axis % node.x.rank] = range(min(max(start, 0), highest), min(max(end, lowest_end), highest), step)
     return ranges
 
 

@@ -37,19 +37,13 @@ class View(NamedTuple):
         cuts = [axis for axis, extent in enumerate(self.extents) if len(self.ranges[axis]) < extent]
         if len(cuts) != 1:
             return None if cuts else {}
-        taken, outer, inner = (
-            self.ranges[cuts[0]],
-            math.prod(self.extents[: cuts[0]]),
-            math.prod(self.extents[cuts[0] + 1 :]),
-        )
+        (cut,) = cuts
+        outer, inner = math.prod(self.extents[:cut]), math.prod(self.extents[cut + 1 :])
+        start, stop = self.ranges[cut].start * inner, self.ranges[cut].stop * inner
         for axis, size in enumerate(self.base.shape):
             stride = math.prod(self.base.shape[axis + 1 :])
-            if (
-                size > 1
-                and math.prod(self.base.shape[:axis]) == outer
-                and not math.gcd(taken.start, taken.stop) * inner % stride
-            ):
-                return {axis: range(taken.start * inner // stride, taken.stop * inner // stride)}
+            if size > 1 and math.prod(self.base.shape[:axis]) == outer and start % stride == stop % stride == 0:
+                return {axis: range(start // stride, stop // stride)}
         return None
 
     def cut(self, op: Builder) -> Tensor:
@@ -75,7 +69,9 @@ def view_of(x: Tensor) -> View | None:
         chain, x = [node, *chain], node.x
     while chain and chain[-1].op == "Reshape":
         chain.pop()
-    views = (_compose(chain[start:]) for start in range(len(chain)) if chain[-1].y.size > 1)
+    if not chain or chain[-1].y.size <= 1:
+        return None
+    views = (_compose(chain[start:]) for start in range(len(chain)))
     return next((view for view in views if view), None)
 
 
@@ -96,7 +92,8 @@ def _compose(chain: list[Node]) -> View | None:
                     step = node.x.shape[axis] // size
                     if taken.step != 1 or taken.start % step or len(taken) % step:
                         return None
-                    axes[axis], offset = [(len(taken) // step, stride), *inner], offset + taken.start // step * stride
+                    axes[axis] = [(len(taken) // step, stride), *inner]
+                    offset += taken.start // step * stride
     if axes is None:
         return None
 
@@ -110,16 +107,20 @@ def _compose(chain: list[Node]) -> View | None:
             return None
         extents.append(outer // stride)
         cuts.append(range(start, start + sizes[stride]))
-    transposes = sum(node.op == "Transpose" for node in chain)
+    transposes = [node.op for node in chain].count("Transpose")
     return View(base, tuple(extents), tuple(cuts), tuple(map(strides.index, sizes)), transposes)
 
 
 def _joined(pieces: list[Piece]) -> list[Piece]:
+    """The same positions, with pieces that adjoin in the base as one."""
     joined: list[Piece] = []
     for size, stride in pieces:
-        if size > 1:
-            adjoins = bool(joined) and joined[-1][1] == size * stride
-            joined.append((size * (joined.pop()[0] if adjoins else 1), stride))
+        if size == 1:
+            continue
+        if joined and joined[-1][1] == size * stride:
+            joined[-1] = (joined[-1][0] * size, stride)
+        else:
+            joined.append((size, stride))
     return joined
 
 
@@ -135,7 +136,8 @@ def _regrouped(pieces: list[Piece], shape: tuple[int, ...]) -> list[list[Piece]]
             if size % taken or wanted % taken:
                 return None
             axes[-1].append((taken, stride * (size // taken)))
-            pending += [(size // taken, stride)] * (size > taken)
+            if size > taken:
+                pending.append((size // taken, stride))
             wanted //= taken
     return axes
 

@@ -8,11 +8,13 @@ from graphfix import Builder, Node, Outcome, Tensor, rule
 from ..helpers.parameters import either_order, pad_widths, resizes_whole_frame, slice_ranges
 
 _COMPARED_ELEMENTS = 4096
+# NumPy's own. The 8-bit floats claim to hold integers that they round.
+_NUMBER_TYPES = frozenset(map(np.dtype, "?bhiqBHIQefd"))
 
 
 @rule("Identity", "Dropout", always=True, open_shapes=True)
 def skip_copy(node: Node, op: Builder) -> Outcome:
-    """Identity, and Dropout outside training."""
+    """identity(x) is x, and so is dropout(x) outside training."""
     if node.random:
         return None
     masked = len(node.outputs) > 1 and node.outputs[1].uses
@@ -21,40 +23,48 @@ def skip_copy(node: Node, op: Builder) -> Outcome:
 
 @rule("Cast", always=True, open_shapes=True)
 def skip_cast(node: Node, op: Builder) -> Outcome:
-    """A Cast to the same type, or through one that loses nothing."""
+    """cast(x) is x for its own type, and cast(cast(x)) is cast(x) if the first loses nothing."""
     if node.x.dtype == node.y.dtype:
         return node.x
     first = node.x.producer
-    if first and first.op == "Cast" and first.readable and _holds_all(node.x.dtype, first.x.dtype):
-        return op.like(node, [first.x])
-    return None
+    if first is None or first.op != "Cast" or not first.readable or node.y.dtype not in _NUMBER_TYPES:
+        return None
+    if not _holds_all(node.x.dtype, first.x.dtype):
+        return "the type in between rounds or wraps some values"
+    return op.like(node, [first.x])
 
 
 @rule("CastLike", always=True, open_shapes=True)
 def name_cast_type(node: Node, op: Builder) -> Outcome:
+    """cast_like(x, other) is cast(x) to the type of the other."""
+    if node.y.dtype.name == "void":
+        return "the other operand's type is not known"
     return op.Cast(node.x, to=helper.np_dtype_to_tensor_dtype(node.y.dtype), saturate=node.attrs.get("saturate"))
 
 
 @rule("Reshape", "Expand", "Tile", "Concat", "Split", "Sum", "Max", "Min", "Mean", always=True)
 def skip_same_shape(node: Node, op: Builder) -> Outcome:
-    """An operator that leaves its one operand as it is."""
+    """f(x) is x, for an f that only arranges or combines its one operand and keeps its shape."""
     alone = len(node.inputs) == 1 or node.op in ("Reshape", "Expand", "Tile", "Split")
     return node.x if alone and len(node.outputs) == 1 and node.x.shape == node.y.shape else None
 
 
 @rule("Slice", always=True)
 def skip_whole_slice(node: Node, op: Builder) -> Outcome:
+    """x[:] is x."""
     whole = node.x.shape == node.y.shape and all(r.step > 0 for r in slice_ranges(node).values())
     return node.x if whole else None
 
 
 @rule("Pad", always=True)
 def skip_empty_pad(node: Node, op: Builder) -> Outcome:
+    """pad(x, 0) is x."""
     return None if pad_widths(node) else node.x
 
 
 @rule("Resize", always=True)
 def skip_resize_to_same_size(node: Node, op: Builder) -> Outcome:
+    """resize(x, scale=1) is x."""
     scales = node.input(2)
     unscaled = node.x.shape == node.y.shape and (scales is None or scales.is_all(1))
     return node.x if unscaled and resizes_whole_frame(node) else None
@@ -62,16 +72,20 @@ def skip_resize_to_same_size(node: Node, op: Builder) -> Outcome:
 
 @rule("Add", "Mul", "Sub", "Div", "Pow", "And", "Or", always=True)
 def skip_neutral_operand(node: Node, op: Builder) -> Outcome:
-    """x + 0, x * 1 and their kin."""
+    """x + 0, x - 0, x * 1, x / 1, pow(x, 1), x and true, and x or false are all x."""
     neutral = 0 if node.op in ("Add", "Sub", "Or") else 1
-    for x, other in either_order(node)[: 1 if node.op in ("Sub", "Div", "Pow") else 2]:
+    orders = [(node.x, node.inputs[1])] if node.op in ("Sub", "Div", "Pow") else either_order(node)
+    for x, other in orders:
         if x.shape == node.y.shape and other.is_all(neutral):
-            return None if op.target.tuning.keep_unit_gain and _is_gain_of_a_norm(node, x) else x
+            if op.target.tuning.keep_unit_gain and _is_gain_of_a_norm(node, x):
+                return "the compiler fuses a normalization with its bias only if the gain is there"
+            return x
     return None
 
 
 @rule("Where", always=True)
-def skip_settled_choice(node: Node, op: Builder) -> Outcome:
+def skip_constant_condition(node: Node, op: Builder) -> Outcome:
+    """where(true, a, b) is a, and where(false, a, b) is b."""
     for condition, chosen in ((True, node.inputs[1]), (False, node.inputs[2])):
         if chosen.shape == node.y.shape and node.x.is_all(condition):
             return chosen
@@ -80,7 +94,7 @@ def skip_settled_choice(node: Node, op: Builder) -> Outcome:
 
 @rule(always=True, open_shapes=True)
 def reuse_twin(node: Node, op: Builder) -> Outcome:
-    """The outputs of an earlier node that does the same to the same inputs."""
+    """f(x) is the f(x) that an earlier node has computed, unless f is random."""
     x = next((x for x in node.inputs if x.name and not x.constant), None)
     if x is None or len(x.consumers) < 2 or node.random:
         return None
@@ -102,9 +116,11 @@ def _same(a: Tensor, b: Tensor) -> bool:
 
 
 def _holds_all(wide: np.dtype, narrow: np.dtype) -> bool:
-    if wide.kind not in "biuf" or narrow.kind not in "biuf":
+    if wide not in _NUMBER_TYPES or narrow not in _NUMBER_TYPES:
         return False
-    return bool(np.can_cast(narrow, wide)) and not (narrow.kind in "iu" and narrow.itemsize == 8 and wide.kind == "f")
+    if narrow.kind in "iu" and narrow.itemsize == 8 and wide.kind == "f":  # NumPy calls this safe, though it rounds
+        return False
+    return bool(np.can_cast(narrow, wide))
 
 
 def _is_gain_of_a_norm(node: Node, x: Tensor) -> bool:

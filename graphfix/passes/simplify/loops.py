@@ -1,6 +1,7 @@
 """Unrolls Loop and Scan with a constant trip count, and resolves the sequences that they build."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import onnx
 
@@ -11,22 +12,28 @@ _TOO_LONG = f"at most {limits.UNROLLED_STEPS} steps are unrolled"
 
 @rule("Loop", open_shapes=True, any_opset=True)
 def unroll_loop(node: Node, op: Builder) -> Outcome:
-    trips, given = node.input(0), node.input(1)
+    """A Loop of n steps is its body n times over."""
+    trips = node.input(0)
     count = limits.UNROLLED_STEPS + 1 if trips is None else int(trips.values.item())
-    condition, states = given or op.constant(True), node.operands[2:]
-    scanned: list[list[Tensor]] = []
+    condition, states = node.input(1) or op.constant(True), node.operands[2:]
+    scanned = []
     for step in range(count):
-        if given is not None and not condition.values.item():
+        # onnxruntime heeds the body's condition even in a Loop that is given none.
+        if not condition.constant:
+            return "when it ends depends on the data"
+        if not condition.values.item():
             break
         if step == limits.UNROLLED_STEPS:
             return _TOO_LONG
         condition, *results = _step(node, op, [op.constant(step), condition, *states])
-        states, scanned = results[: len(states)], [*scanned, results[len(states) :]]
+        scanned.append(results[len(states) :])
+        states = results[: len(states)]
     return [*states, *(_stacked(op, steps, 0) for steps in zip(*scanned, strict=True))]
 
 
 @rule("Scan", open_shapes=True, any_opset=True)
 def unroll_scan(node: Node, op: Builder) -> Outcome:
+    """A Scan over n items is its body once for each item."""
     count = node.attr("num_scan_inputs")
     states, sources = node.operands[:-count], node.operands[-count:]
     if node.opset < 9 or not all(x.static for x in sources):
@@ -56,14 +63,20 @@ def unroll_scan(node: Node, op: Builder) -> Outcome:
 
 @rule("SequenceAt", "SequenceLength", "ConcatFromSequence", always=True, open_shapes=True, any_opset=True)
 def read_known_sequence(node: Node, op: Builder) -> Outcome:
+    """[a, b, c][1] is b, for a sequence whose items are all known.
+
+    Its length and its concatenation follow likewise.
+    """
     items = _items(op, node.x)
     if node.op == "SequenceLength":
         return op.constant(len(items))
     if node.op == "SequenceAt":
-        return items[node.ints(1)[0]]
-    return (
-        _stacked(op, items, node.attr("axis")) if node.attr("new_axis") else op.Concat(*items, axis=node.attr("axis"))
-    )
+        return items[_position(node.ints(1)[0], items)]
+    if not items:
+        return "the sequence is empty"
+    if node.attr("new_axis"):
+        return _stacked(op, items, node.attr("axis"))
+    return op.Concat(*items, axis=node.attr("axis"))
 
 
 def _step(node: Node, op: Builder, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -94,7 +107,7 @@ def _items(op: Builder, sequence: Tensor) -> list[Tensor]:
         if edit.op == "SequenceInsert":
             items.insert(edit.ints(2, [len(items)])[0], edit.inputs[1])
         elif edit.op == "SequenceErase":
-            del items[edit.ints(1, [-1])[0]]
+            del items[_position(edit.ints(1, [-1])[0], items)]
     return items
 
 
@@ -104,9 +117,14 @@ def _split(op: Builder, node: Node) -> list[Tensor]:
     if split is None and not node.attr("keepdims"):
         return [_item(op, x, axis, position) for position in range(size)]
     sizes = node.ints(1, [1])
-    starts = (
-        list(range(0, size, sizes[0]))
-        if split is None or not split.rank
-        else [sum(sizes[:i]) for i in range(len(sizes))]
-    )
-    return [op.slice(x, {axis: range(start, stop)}) for start, stop in zip(starts, [*starts[1:], size], strict=True)]
+    if split is None or not split.rank:
+        borders = [*range(0, size, sizes[0]), size]
+    else:
+        borders = list(accumulate(sizes, initial=0))
+    return [op.slice(x, {axis: range(start, stop)}) for start, stop in pairwise(borders)]
+
+
+def _position(index: int, items: Sequence[Tensor]) -> int:
+    if not -len(items) <= index < len(items):
+        raise Declined(f"the sequence has no item {index}")
+    return index

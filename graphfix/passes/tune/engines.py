@@ -7,24 +7,26 @@ import numpy as np
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from ..helpers.affine_runs import AFFINE_OPS, finished_run
+from ..helpers.layers import has_constant_weights
 from ..helpers.movement import pad
+from ..helpers.nonfinite import may_be_nonfinite
 from ..helpers.parameters import permutation, reduced_axes
 from ..helpers.windows import Window, unstrided, windows
-from .affine import has_constant_weights
 
 
 @rule("Conv", always=True)
 def give_row_kernel_height(node: Node, op: Builder) -> Outcome:
-    """A second row of zeros. Otherwise the compiler stands a single row on end, where the cores idle."""
+    """conv(x, W) is conv(x, W) with a row of zeros under both, for an x of one row.
+
+    Otherwise the compiler stands a single row on end, where the cores idle.
+    """
     x, kernel = node.x, node.inputs[1]
-    if (
-        x.rank != 4
-        or node.attr("group") > 1
-        or not (x.shape[2] == node.y.shape[2] == kernel.shape[2] == 1 < kernel.shape[3])
-    ):
+    if x.rank != 4 or node.attr("group") > 1 or not kernel.constant:
         return None
-    row = windows(node)[1]
-    if row.dilation > 1 or row.stride > 2 or not kernel.constant:
+    column, row = windows(node)
+    if not column.size == column.count == column.kernel == 1 or column.before:
+        return None
+    if row.kernel == 1 or row.dilation > 1 or row.stride > 2:
         return None
     taller = Window(size=1, kernel=2, stride=1, dilation=1, before=0, after=1, count=1)
     return unstrided(op, node, [x, pad(op, kernel, {2: (0, 1)}), node.input(2)], [taller, row])
@@ -32,9 +34,13 @@ def give_row_kernel_height(node: Node, op: Builder) -> Outcome:
 
 @rule("Conv", always=True)
 def split_wide_depthwise(node: Node, op: Builder) -> Outcome:
-    """Several narrow ones. Slicing and joining channels costs nothing."""
+    """depthwise(x) is concat(depthwise(part) for each part of its channels).
+
+    Slicing and joining channels costs nothing.
+    """
     x, channels = node.x, node.x.shape[1]
-    if x.rank != 4 or x.shape[0] != 1 or not node.attr("group") == channels == node.y.shape[1] or node.input(2) is None:
+    depthwise = node.attr("group") == channels == node.y.shape[1]
+    if not depthwise or x.rank != 4 or x.shape[0] != 1 or node.input(2) is None:
         return None
     side = math.sqrt(math.prod(window.span for window in windows(node)))
     tuning = op.target.tuning
@@ -51,7 +57,10 @@ def split_wide_depthwise(node: Node, op: Builder) -> Outcome:
 
 @rule("Relu", "Clip", always=True)
 def activate_before_concat(node: Node, op: Builder) -> Outcome:
-    """There each convolution does it for nothing."""
+    """f(concat(a, b)) is concat(f(a), f(b)).
+
+    There each convolution applies f for nothing.
+    """
     concat = node.x.made_by("Concat")
     if concat is None or node.x.uses > 1 or not all(part.made_by("Conv") and part.uses == 1 for part in concat.inputs):
         return None
@@ -60,7 +69,10 @@ def activate_before_concat(node: Node, op: Builder) -> Outcome:
 
 @rule("Conv", always=True)
 def gate_by_relu6(node: Node, op: Builder) -> Outcome:
-    """A convolution clips to 6 for nothing, but not to 1. The one that reads the gated tensor takes the 6 back out."""
+    """conv(x * clip(g, 0, 1), W) is conv(x * clip(6 * g, 0, 6), W / 6).
+
+    A convolution clips to 6 for nothing, but not to 1.
+    """
     gating = node.x.made_by("Mul")
     if gating is None or node.x.uses > 1 or not has_constant_weights(node):
         return None
@@ -69,6 +81,8 @@ def gate_by_relu6(node: Node, op: Builder) -> Outcome:
         if clip is None or max(gate.uses, clip.x.uses) > 1 or not clip.x.made_by("Conv") or len(clip.inputs) < 3:
             continue
         if clip.inputs[1].is_all(0) and clip.inputs[2].is_all(1):
+            if may_be_nonfinite(node.x):
+                return "the model may make values near overflow here, which six times are past it"
             sixfold = op.Clip(op.Mul(clip.x, 6), 0, 6)
             gated = op.Mul(*(sixfold if x is gate else x for x in gating.inputs))
             return op.like(node, [gated, node.inputs[1].values / 6, node.input(2)])
@@ -77,21 +91,29 @@ def gate_by_relu6(node: Node, op: Builder) -> Outcome:
 
 @rule("GlobalAveragePool", "ReduceMean", always=True)
 def plane_mean_as_conv(node: Node, op: Builder) -> Outcome:
-    """With the positions as channels. Left alone, it becomes a very wide depthwise convolution."""
+    """The mean of n positions is a 1×1 convolution over them as channels, with weights of 1 / n.
+
+    Left alone, it becomes a very wide depthwise convolution.
+    """
     x = node.x
     if not _is_one_image(x) or (node.op == "ReduceMean" and reduced_axes(node) != [2, 3]):
         return None
     channels, area = x.shape[1], x.shape[2] * x.shape[3]
     tuning = op.target.tuning
-    if area > tuning.max_plane_size or channels * math.sqrt(area) < 2 * tuning.depthwise_width:
-        return None
+    if area > tuning.max_plane_size:
+        return "the plane has too many positions to be channels"
+    if channels * math.sqrt(area) < 2 * tuning.depthwise_width:
+        return "it is cheap as a depthwise convolution"
     turned = op.transpose(op.reshape(x, [1, 1, channels, area]), [0, 3, 1, 2])
     return op.reshape(op.Conv(turned, np.full([1, area, 1, 1], 1 / area), [0], kernel_shape=[1, 1]), node.y.shape)
 
 
 @rule("ReduceL2", "ReduceSum", always=True)
 def channel_sum_as_conv(node: Node, op: Builder) -> Outcome:
-    """Also where the channels were moved to another axis first."""
+    """The sum over channels is a 1×1 convolution with weights of 1.
+
+    This also holds where a Transpose has moved the channels to another axis.
+    """
     turned = node.x.made_by("Transpose")
     x, perm = (turned.x, permutation(turned)) if turned else (node.x, list(range(node.x.rank)))
     if (
@@ -107,7 +129,10 @@ def channel_sum_as_conv(node: Node, op: Builder) -> Outcome:
 
 @rule("Add", always=True)
 def add_as_images(node: Node, op: Builder) -> Outcome:
-    """The cores add tensors of rank 4. Others, such as a transformer's residuals, go to the shaders."""
+    """a + b is (a[None] + b[None])[0].
+
+    The cores add tensors of rank 4. Others, such as a transformer's residuals, go to the shaders.
+    """
     y = node.y
     alike = all(x.shape == y.shape and not x.constant for x in node.inputs)
     if y.rank != 3 or y.dtype.kind != "f" or 2 * y.size < op.target.tuning.min_tensor_size or not alike:
@@ -117,16 +142,21 @@ def add_as_images(node: Node, op: Builder) -> Outcome:
 
 @rule(*AFFINE_OPS, always=True)
 def scale_by_conv(node: Node, op: Builder) -> Outcome:
-    """A scale and shift that could not be folded, as a 1×1 depthwise convolution rather than on the shaders."""
-    run = finished_run(node) if node.y.rank == 4 and node.y.size >= op.target.tuning.min_tensor_size else None
+    """x * s + t is a 1×1 depthwise convolution with weights s and bias t.
+
+    A scale and shift that could not be folded would otherwise run on the shaders.
+    """
+    if not _is_one_image(node.y) or node.y.size < op.target.tuning.min_tensor_size:
+        return None
+    run = finished_run(node)
     vectors = run and run.along(1)
-    if not run or not vectors or node.y.shape[0] != 1:
+    if not run or not vectors:
         return None
     scale, shift = vectors
-    if not ((scale != 1).any() and shift.any()):
-        return None
+    if (scale == 1).all() or not shift.any():
+        return "a scale or a shift alone is one operation already"
     return op.Conv(run.x, scale.reshape(-1, 1, 1, 1), shift, group=len(scale), kernel_shape=[1, 1])
 
 
 def _is_one_image(x: Tensor) -> bool:
-    return x.rank == 4 and x.shape[0] == 1 and x.dtype.kind == "f"
+    return x.rank == 4 and x.shape[0] == 1 and x.dtype == np.float32

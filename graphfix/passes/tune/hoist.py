@@ -5,16 +5,18 @@ from graphfix.families import BROADCASTING_OPS, REDUCE_OPS, UNARY_OPS
 
 from ..helpers.movement import expand
 from ..helpers.parameters import aligned, broadcasts, permutation, reduced_axes, slice_ranges
+from ..helpers.small_values import MAGNIFIED, small_values_matter
 
 
 @rule(*UNARY_OPS, *BROADCASTING_OPS, *REDUCE_OPS, "Softmax", "LpNormalization", always=True)
 def compute_before_repeating(node: Node, op: Builder) -> Outcome:
-    """Work that treats all copies alike is done on one."""
+    """f(repeat(x)) is repeat(f(x)), for an f that treats all copies alike."""
     inputs = [_one_copy(op, x) for x in node.inputs]
     if node.op not in BROADCASTING_OPS:
-        axes = reduced_axes(node) if node.op in REDUCE_OPS else [] if node.op in UNARY_OPS else [node.axis]
-        if not node.attr("keepdims", 1) or any(inputs[0].shape[axis] != node.x.shape[axis] for axis in axes):
+        if not node.attr("keepdims", 1):
             return None
+        if any(inputs[0].shape[axis] != node.x.shape[axis] for axis in _combined_axes(node)):
+            return "it combines the copies"
         inputs[1:] = node.inputs[1:]
     if inputs == node.inputs:
         return None
@@ -33,9 +35,17 @@ def one_of_two_by_sigmoid(node: Node, op: Builder) -> Outcome:
     ranges = {perm[axis]: positions for axis, positions in slice_ranges(node).items()}
     if len(ranges.get(softmax.axis, ())) != 1:
         return None
+    if small_values_matter(node.y):  # runtimes approximate Sigmoid's tail coarsely
+        return MAGNIFIED
     chosen = ranges[softmax.axis][0]
     this, other = (op.slice(softmax.x, ranges | {softmax.axis: range(i, i + 1)}) for i in (chosen, 1 - chosen))
     return op.transpose(op.Sigmoid(op.Sub(this, other)), perm)
+
+
+def _combined_axes(node: Node) -> list[int]:
+    if node.op in UNARY_OPS:
+        return []
+    return reduced_axes(node) if node.op in REDUCE_OPS else [node.axis]
 
 
 def _one_copy(op: Builder, x: Tensor) -> Tensor:

@@ -14,18 +14,19 @@ _ELEMENTWISE_OPS = UNARY_OPS | BROADCASTING_OPS
 
 @rule("Transpose", "Slice", always=True)
 def cut_then_transpose_once(node: Node, op: Builder) -> Outcome:
-    """Several Transposes as one, and a Slice before a Transpose whose result is only ever sliced."""
+    """A chain of Reshape, Transpose and Slice is one Slice and then one Transpose.
+
+    That pays for several Transposes, and for one whose result is only ever sliced.
+    """
     view = view_of(node.y)
     if view is None or (view.base.made_by("Softmax") and view.transposes == 1):  # the compiler cancels that one
         return None
     if not view.transposes:  # a Slice behind a Reshape, which may hide a Concat from it
-        return (
-            op.reshape(view.cut(op), node.y.shape)
-            if view.base.made_by("Concat") and view.base is not node.x and view.own_cut
-            else None
-        )
-    if len(view.extents) > (op.target.max_rank or len(view.extents)):  # it would be taken apart again, into more
+        if view.base.made_by("Concat") and view.base is not node.x and view.own_cut:
+            return op.reshape(view.cut(op), node.y.shape)
         return None
+    if op.target.max_rank and len(view.extents) > op.target.max_rank:
+        return "the one Transpose would pass the highest rank, and be taken apart again into more"
     if view.transposes == 1 and view.reorders:
         # A Transpose that leaves rows whole is cheaper than a cut through the middle of them.
         cheap = view.perm[-1] == len(view.perm) - 1 and view.own_cut is None
@@ -36,17 +37,27 @@ def cut_then_transpose_once(node: Node, op: Builder) -> Outcome:
 
 @rule("Split", always=True)
 def split_by_cuts(node: Node, op: Builder) -> Outcome:
-    """As Slices, which can then move before the Transpose."""
+    """split(transpose(x)) is a Slice of transpose(x) for each part.
+
+    The Slices can then move before the Transpose.
+    """
     view = view_of(node.x) if node.x.uses == 1 else None
     return shuffle.split_by_slices(node, op) if view and view.reorders else None
 
 
 @rule(*_ELEMENTWISE_OPS, always=True)
 def compute_before_transposing(node: Node, op: Builder) -> Outcome:
-    """If every computed operand is transposed alike, and nothing but such work needs it transposed."""
+    """f(transpose(a), transpose(b)) is transpose(f(a, b)), for an elementwise f.
+
+    That pays if nothing but such work needs a and b transposed.
+    """
     views: dict[Tensor, View] = {}
-    for x in (x for x in node.inputs if x.name and not x.constant):
-        view = view_of(x) if x.shape == node.y.shape and _only_read_by(x, _ELEMENTWISE_OPS) else None
+    for x in node.inputs:
+        if not x.name or x.constant:
+            continue
+        if x.shape != node.y.shape or not _only_read_by(x, _ELEMENTWISE_OPS):
+            return None
+        view = view_of(x)
         if view is None or not view.reorders or _is_sliced_last(x):
             return None
         views[x] = view
@@ -60,7 +71,7 @@ def compute_before_transposing(node: Node, op: Builder) -> Outcome:
 
 @rule("Concat", always=True)
 def concat_before_transposing(node: Node, op: Builder) -> Outcome:
-    """Parts that are each a matrix transposed, joined along its columns and transposed once."""
+    """concat(aᵀ, bᵀ) along columns is (concat(a, b) along rows)ᵀ."""
     y = node.y
     if node.axis != y.rank - 1 or not y.size:
         return None
@@ -73,29 +84,31 @@ def concat_before_transposing(node: Node, op: Builder) -> Outcome:
             parts.append(op.reshape(view.cut(op), [1, x.shape[-1], rows]))
         else:
             return None
-    if sum(not x.constant and x.shape[-1] > 1 for x in node.inputs) < 2:
-        return None
+    transposed = [x for x in node.inputs if not x.constant and x.shape[-1] > 1]
+    if len(transposed) < 2:
+        return "it would save no Transpose"
     return op.reshape(op.transpose(op.concat(parts, 1), [0, 2, 1]), y.shape)
 
 
 @rule("Concat", always=True)
 def join_rows_before_columns(node: Node, op: Builder) -> Outcome:
-    """Tables stacked on each other, column by column. Stacking is then free, and each value is copied only once."""
+    """[a b] stacked on [c d] is [a; c] beside [b; d].
+
+    Stacking is then free, and each value is copied only once.
+    """
     y, tables = node.y, []
-    if y.rank < 2 or node.axis != y.rank - 2 or y.size != y.shape[-2] * y.shape[-1]:
+    if y.rank < 2 or not y.size or node.axis != y.rank - 2 or y.size != y.shape[-2] * y.shape[-1]:
         return None
     for x in node.inputs:
         reshape = x.made_by("Reshape")
         table = (reshape.x if reshape else x).made_by("Concat")
-        if (
-            table is None
-            or max(x.uses, table.y.uses) > 1
-            or (table.axis, table.y.shape[-1]) != (table.y.rank - 1, y.shape[-1])
-        ):
+        if table is None or max(x.uses, table.y.uses) > 1:
+            return None
+        if table.axis != table.y.rank - 1 or table.y.shape[-1] != y.shape[-1]:
             return None
         tables.append([op.reshape(part, [1, x.shape[-2], part.shape[-1]]) for part in table.inputs])
     if len({tuple(part.shape[-1] for part in table) for table in tables}) > 1:
-        return None
+        return "the tables' columns do not line up"
     return op.reshape(op.concat([op.concat(column, 1) for column in zip(*tables, strict=True)], 2), y.shape)
 
 
@@ -105,7 +118,9 @@ def _only_read_by(x: Tensor, ops: frozenset[str] | set[str]) -> bool:
         reshape = x.made_by("Reshape")
         if reshape is None:
             return True
-        x, ops = reshape.x, {"Reshape"} if reshape.x.uses == 1 else ops
+        x = reshape.x
+        if x.uses == 1:
+            ops = {"Reshape"}
     return False
 
 

@@ -5,13 +5,17 @@ import numpy as np
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from ..helpers.movement import pad
+from ..helpers.nonfinite import SPREADS_NONFINITE, may_be_nonfinite
 from ..helpers.parameters import slice_ranges
 from ..helpers.windows import Window, phases_as_channels, placement, unstrided, windows
 
 
 @rule("Conv", always=True)
 def gather_corners_by_conv(node: Node, op: Builder) -> Outcome:
-    """YOLO's Focus layer reads the image four times, to slice out each corner of its 2×2 blocks. Once is enough."""
+    """The four corners of each 2×2 block are a depthwise convolution with a stride of 2 and one-hot weights.
+
+    YOLO's Focus layer reads the image four times to slice them out. Once is enough.
+    """
     concat, kernel = node.x.made_by("Concat"), node.inputs[1]
     if concat is None or concat.axis != 1 or node.x.uses > 1 or not _is_dense(node):
         return None
@@ -19,6 +23,8 @@ def gather_corners_by_conv(node: Node, op: Builder) -> Outcome:
     corners = [_corner(cut) for cut in cuts]
     if len(concat.inputs) != 4 or set(corners) != {0, 1, 2, 3} or len({cut.x for cut in cuts}) > 1:
         return None
+    if may_be_nonfinite(node.x):
+        return SPREADS_NONFINITE
     by_corner = kernel.values.reshape(kernel.shape[0], 4, -1, *kernel.shape[2:])
     weights = by_corner[:, [corners.index(corner) for corner in range(4)]].swapaxes(1, 2).reshape(kernel.shape)
     return op.like(node, [_corners_as_channels(op, cuts[0].x), weights, node.input(2)])
@@ -26,7 +32,10 @@ def gather_corners_by_conv(node: Node, op: Builder) -> Outcome:
 
 @rule("Conv", always=True)
 def stride_after_conv(node: Node, op: Builder) -> Outcome:
-    """The compiler reshuffles a strided input on the shaders. With few filters, it is cheaper to compute all."""
+    """conv(x, stride=2) is conv(x, stride=1)[::2, ::2].
+
+    The compiler reshuffles a strided input on the shaders. With few filters, it is cheaper to compute all positions.
+    """
     tuning = op.target.tuning
     if not _is_reshuffled(op, node) or max(node.inputs[1].shape[2:]) > tuning.max_unstrided_kernel:
         return None
@@ -37,13 +46,18 @@ def stride_after_conv(node: Node, op: Builder) -> Outcome:
 
 @rule("Conv", always=True)
 def stride_before_conv(node: Node, op: Builder) -> Outcome:
-    """With more filters, a depthwise convolution does that reshuffling."""
+    """conv(x, stride=2) is a convolution with a stride of 1 over the 2×2 blocks of x as channels.
+
+    A depthwise convolution makes those blocks, which the compiler would leave to the shaders.
+    """
     if not _is_reshuffled(op, node) or node.x.shape[1] > op.target.tuning.max_strided_channels:
         return None
     old = windows(node)
     along = [_over_blocks(w) for w in old]
     if any(w.after < 0 for w in along):
-        return None
+        return "the last block of the input lies outside every window"
+    if may_be_nonfinite(node.x):
+        return SPREADS_NONFINITE
     weights = pad(op, node.inputs[1], {axis: (w.before % 2, 0) for axis, w in enumerate(old, 2)})
     for axis, w in enumerate(along, 2):
         weights = phases_as_channels(op, weights, axis, w.kernel, 2)
@@ -52,7 +66,10 @@ def stride_before_conv(node: Node, op: Builder) -> Outcome:
 
 @rule("Conv", always=True)
 def one_way_stride_by_slice(node: Node, op: Builder) -> Outcome:
-    """A depthwise convolution's stride is free only along both axes at once."""
+    """depthwise(x, strides=[2, 1]) is depthwise(x)[::2, :], and likewise for columns.
+
+    A depthwise convolution's stride is free only along both axes at once.
+    """
     strides = node.attr("strides")
     if strides not in ([1, 2], [2, 1]) or node.attr("group") != node.x.shape[1]:
         return None
@@ -60,7 +77,7 @@ def one_way_stride_by_slice(node: Node, op: Builder) -> Outcome:
 
 
 def _is_dense(conv: Node) -> bool:
-    return conv.x.rank == 4 and conv.attr("group") == 1 and conv.inputs[1].constant
+    return conv.x.rank == 4 and conv.attr("group") == 1 and conv.inputs[1].constant and conv.inputs[1].size > 0
 
 
 def _is_reshuffled(op: Builder, conv: Node) -> bool:

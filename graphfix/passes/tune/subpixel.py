@@ -7,23 +7,27 @@ import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
+from ..helpers.layers import has_constant_weights
+from ..helpers.nonfinite import SPREADS_NONFINITE, may_be_nonfinite
 from ..helpers.parameters import resizes_whole_frame
-from ..helpers.windows import is_pointwise
+from ..helpers.windows import is_pointwise, windows
 
 
 @rule("Conv", always=True)
 def convolve_before_upsampling(node: Node, op: Builder) -> Outcome:
-    """One filter for each place in a 2×2 block, on the small image. Fewer channels are then left to rearrange."""
-    resize, kernel, bias = node.x.made_by("Resize"), node.inputs[1], node.input(2)
-    if resize is None or node.x.uses > 1 or not _doubles_pixels(resize) or node.y.shape[1] >= node.x.shape[1]:
+    """conv(upsample(x)) is depth_to_space(conv(x)), with one filter for each place in a 2×2 block.
+
+    Fewer channels are then left to rearrange.
+    """
+    resize, kernel, bias = _upsampling(node.x), node.inputs[1], node.input(2)
+    if resize is None or not _doubles_pixels(resize) or not 0 < node.y.shape[1] < node.x.shape[1]:
         return None
-    plain = (node.attr("pads"), node.attr("strides", [1, 1]), node.attr("dilations", [1, 1])) == (
-        [1] * 4,
-        [1, 1],
-        [1, 1],
-    )
-    if not plain or node.attr("group") > 1 or kernel.shape[2:] != (3, 3) or bias is None:
+    if node.attr("group") > 1 or not has_constant_weights(node) or bias is None:
         return None
+    if any((w.kernel, w.stride, w.dilation, w.before, w.after) != (3, 1, 1, 1, 1) for w in windows(node)):
+        return None
+    if may_be_nonfinite(resize.x):
+        return SPREADS_NONFINITE
     weights = np.zeros((kernel.shape[0], 2, 2, *kernel.shape[1:]), kernel.dtype)
     for row, column, i, j in product(range(2), range(2), range(3), range(3)):
         weights[:, row, column, :, (row + i + 1) // 2, (column + j + 1) // 2] += kernel.values[:, :, i, j]
@@ -33,13 +37,17 @@ def convolve_before_upsampling(node: Node, op: Builder) -> Outcome:
 
 @rule("Conv", always=True)
 def mix_channels_before_upsampling(node: Node, op: Builder) -> Outcome:
-    """A 1×1 convolution over joined feature maps, as a sum in which each map is convolved while it is small."""
+    """[V W]·concat(upsample(a), b) is upsample(V·a) + W·b, for a 1×1 convolution."""
     concat, filters = node.x.made_by("Concat"), node.y.shape[1]
     if concat is None or concat.axis != 1 or node.x.uses > 1 or not is_pointwise(node):
         return None
-    resizes = [_upsampling(part) if part.shape[1] >= filters else None for part in concat.inputs]
-    if not any(resizes) or resizes.count(None) > 1:  # each further sum would cost more than its Concat
+    if not has_constant_weights(node) or not all(part.size for part in concat.inputs):
         return None
+    resizes = [_upsampling(part) if part.shape[1] >= filters else None for part in concat.inputs]
+    if not any(resizes):
+        return None
+    if resizes.count(None) > 1:
+        return "each further sum would cost more than its part of the Concat"
     kernels = np.split(node.inputs[1].values, np.cumsum([part.shape[1] for part in concat.inputs[:-1]]), 1)
     terms: list[Tensor] = []
     for part, resize, kernel in zip(concat.inputs, resizes, kernels, strict=True):
@@ -51,7 +59,10 @@ def mix_channels_before_upsampling(node: Node, op: Builder) -> Outcome:
 
 @rule("Relu", "Clip", always=True)
 def activate_before_rearranging(node: Node, op: Builder) -> Outcome:
-    """There the convolution does it for nothing."""
+    """f(rearrange(x)) is rearrange(f(x)), for an elementwise f.
+
+    There the convolution applies f for nothing.
+    """
     shuffle = node.x.made_by("DepthToSpace", "Slice")
     if shuffle is None or max(node.x.uses, shuffle.x.uses) > 1 or not shuffle.x.made_by("Conv"):
         return None
