@@ -79,7 +79,7 @@ def _load(path: Path, extenders: tuple[Path, ...]) -> Target:
         if table.get("format") != FORMAT:
             raise InputError(f"It needs the line: format = {FORMAT}")
         base = table.get("extends") and _load(_locate(table["extends"], path.parent), (*extenders, path.resolve()))
-        return _target({"name": path.stem} | table, base or None)
+        return _target({"name": path.stem} | table, base or None, path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -98,7 +98,7 @@ def _check_table(table: Any, keys: Mapping[str, type], prefix: str) -> None:
             raise InputError(f"{prefix}{key} must be {_KINDS[keys[key]]}.")
 
 
-def _target(table: dict[str, Any], base: Target | None) -> Target:
+def _target(table: dict[str, Any], base: Target | None, path: Path) -> Target:
     if base is None:
         if "opset" not in table:
             raise InputError('It needs an opset, such as opset = 13, or a base, such as extends = "vim3".')
@@ -147,7 +147,9 @@ def _target(table: dict[str, Any], base: Target | None) -> Target:
         tuning=_tuning(table.get("tuning", {}), base.tuning),
         toolchains=tuple(table.get("toolchains", base.toolchains)),
         share_constants=_operators(table["share_constants"]) if "share_constants" in table else base.share_constants,
+        inherits_chip="chip" not in table and bool(base.chip),
         sources=sources,
+        files=(path.resolve(), *base.files),
     )
 
 

@@ -82,7 +82,9 @@ def test_keys_are_inherited_one_by_one(tmp_path):
     )
     target = profile(tmp_path, 'extends = "base.toml"\n[tuning]\nmin_product_rows = 2')
     assert target.tuning == replace(graphfix.load_target("vim3").tuning, on_chip_size=5, min_product_rows=2)
-    assert target.chip == "a" and not target.constant_outputs
+    assert target.chip == "a" and target.inherits_chip and not target.constant_outputs
+    assert not graphfix.load_target(tmp_path / "base.toml").inherits_chip
+    assert [path.name for path in target.files] == ["mine.toml", "base.toml", "vim3.toml"]
     assert profile(tmp_path, "opset = 13").constant_outputs
 
 
