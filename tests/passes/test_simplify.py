@@ -3,7 +3,7 @@ from support import fixed, operators
 
 from graphfix.passes.simplify import chains, cleanup, fold
 
-BRANCHES = """t = If(no)<then_branch = a () => (float[1,3,4] p) { p = Tanh(x) },
+BRANCHES = """y = If(no)<then_branch = a () => (float[1,3,4] p) { p = Tanh(x) },
     else_branch = b () => (float[1,3,4] q) { q = Sigmoid(x) }>"""
 TURN = "Transpose<perm=[0,2,1]>"
 
@@ -12,7 +12,6 @@ TURN = "Transpose<perm=[0,2,1]>"
     ("rule", "text", "left"),
     [
         (fold.fold_constants, "s = Size(x); f = Cast<to=1>(s); t = Add(x, f)", {"Add": 1}),
-        (fold.take_branch, BRANCHES, {"Sigmoid": 1}),
         (cleanup.name_cast_type, "c = CastLike(n, x); t = Add(x, c)", {"Cast": 1, "Add": 1}),
         (cleanup.skip_empty_pad, "t = Pad(x, zeros)", {}),
         (cleanup.skip_neutral_operand, "a = Mul(one, x); b = Pow(a, one); t = Div(one, b)", {"Div": 1}),
@@ -38,3 +37,7 @@ def test_what_is_left_after(rule, text, left):
     sizes = {"zeros": [0] * 6, "row": [1, 12], "table": [1, 2, 6], "four": [4], "six": [6], "axis": [1]}
     result = fixed(rule, f"{text}; y = Erf(t)", no=False, one=1.0, **ports, **sizes)
     assert operators(result) == left | {"Erf": 1}
+
+
+def test_a_constant_condition_selects_its_branch():
+    assert operators(fixed(fold.take_branch, BRANCHES, "jetson", x=(1, 3, 4), no=False)) == {"Sigmoid": 1}
