@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import operators, outputs_of, profile
 
@@ -194,7 +194,7 @@ def test_a_running_sum_spreads_a_nan_only_forward(length, axis, exclusive, rever
 @pytest.mark.parametrize("options", ["", "<exclusive=1, reverse=1>"])
 def test_a_long_running_sum_stays_small(options):
     x = np.round(weights(1, 8, 48000) * 3)
-    result = agrees(reduce.cumulate_in_steps, f"y = CumSum{options}(x, axis)", "rk3588", {"x": x}, axis=-1)
+    result = agrees(reduce.cumulate_in_blocks, f"y = CumSum{options}(x, axis)", "rk3588", {"x": x}, axis=-1)
     assert result.ByteSize() < 100_000
 
 
@@ -237,3 +237,30 @@ def test_a_sequence_of_no_steps_ends_as_in_onnxruntime():
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_the_sign_of_integers(dtype):
     agrees(alternatives.sign_by_where, "y = Sign(x)", "rk3588", {"x": np.array([[-(2**31), -3, 0, 7]], dtype)})
+
+
+@given(st.sampled_from([4097, 4099, 5000]), st.integers(0, 2), st.integers(0, 1), st.integers(0, 1))
+@settings(max_examples=8)
+def test_a_running_sum_in_blocks(length, axis, exclusive, reverse):
+    x = np.moveaxis(np.round(weights(length, 2, 2) * 3), 0, axis).copy()
+    x.flat[x.size // 3] = np.inf
+    text = f"y = CumSum<exclusive={exclusive}, reverse={reverse}>(x, axis)"
+    agrees(reduce.cumulate_in_blocks, text, "rk3588", {"x": x}, axis=axis)
+
+
+@pytest.mark.parametrize("target", ["rk3588", "tda4vm", "tpu"])
+def test_a_product_over_axes(target):
+    text = "y = ReduceProd<keepdims=0>(x, axes)"
+    agrees(reduce.product_by_running_product, text, target, {"x": weights(1, 3, 2, 4) * 3}, axes=[1, -1])
+
+
+def test_a_mean_rounds_as_onnxruntime_does():
+    feeds = {name: np.round(weights(index + 1, 99)[:1] * 9) for index, name in enumerate("abc")}
+    agrees(arithmetic.one_pair_at_a_time, "y = Mean(a, b, c)", "vim3", feeds, rtol=0)
+
+
+@pytest.mark.parametrize("base", [2.0, 3.0, 7.0])
+def test_a_whole_power_stays_whole_before_a_floor(base):
+    x = np.arange(8, dtype="f")[None]
+    agrees(arithmetic.power_of_computed_base, "p = Pow(b, x); y = Floor(p)", "vim3", {"x": x}, rtol=0, b=base)
+    assert "a rounding follows" in advice_for("p = Pow(b, x); y = Floor(p)", "tda4vm", x=x.shape, b=base)

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, bounds, rule
 
+from ..helpers.placement import first_taken
 from ..helpers.precision import whole_in_float32
 from ..helpers.stable import log1p
 
@@ -19,7 +20,7 @@ def one_pair_at_a_time(node: Node, op: Builder) -> Outcome:
     if node.op in ("Max", "Min"):
         return reduce(getattr(op, node.op), node.inputs) if len(node.inputs) > 2 else None
     total = reduce(op.Add, node.inputs)
-    return op.Div(total, len(node.inputs)) if node.op == "Mean" else total
+    return op.Mul(total, 1 / len(node.inputs)) if node.op == "Mean" else total
 
 
 @rule("Max", "Min")
@@ -59,7 +60,21 @@ def power_by_exp(node: Node, op: Builder) -> Outcome:
     base, exponent = node.inputs
     if base.dtype.kind != "f" or not base.constant or not (np.isfinite(base.values) & (base.values > 0)).all():
         return None
+    if any(reader.op in ("Ceil", "Floor") or reader.y.dtype.kind in "iu" for reader in node.readers):
+        return "a whole power could come out just below its value, and a rounding follows"
     return op.Exp(op.Mul(op.cast(exponent, base.dtype), np.log(base.values)))
+
+
+@rule("Pow", fixes="form")
+def power_of_computed_base(node: Node, op: Builder) -> Outcome:
+    """b^x is min(max(x, b), b)^x, for a target that takes no constant base.
+
+    It costs more than exp(x * log(b)), but it is exact, which a Floor or an integer Cast after it needs.
+    """
+    base, exponent = node.inputs
+    if not base.constant or base.dtype != exponent.dtype or base.dtype.kind != "f" or exponent.shape != node.y.shape:
+        return None
+    return first_taken(op, [base], lambda b: op.Pow(op.Min(op.Max(exponent, b), b), exponent))
 
 
 @rule("Pow")

@@ -93,6 +93,8 @@ def compute_in_substitute_type(node: Node, op: Builder) -> Outcome:
     only_indices = all(x.constant and x.dtype.kind == "i" for x in mistyped)
     if schema is None or node.inner_nodes or node.random or (only_indices and op.target.refuses(node, "operator")):
         return None
+    if node.op == "Pad" and node.input(3) in mistyped:
+        return None  # ONNX's shape inference fails on int32 axes, so another rule must write them out first
     if need := _float64_need(mistyped):
         return need
     if node.op == "Cast":

@@ -1,5 +1,6 @@
 """Brings the Reduce family, ArgMax, TopK and CumSum to their plainest forms."""
 
+import math
 from itertools import accumulate
 
 import numpy as np
@@ -7,9 +8,12 @@ import numpy as np
 from graphfix import Builder, Node, Outcome, Tensor, bounds, limits, rule
 from graphfix.families import REDUCE_OPS
 
-from ..helpers.movement import along, expand, inverse, to_position, with_size
+from ..helpers.movement import along, expand, inverse, pad, to_position, with_size
 from ..helpers.parameters import reduced_axes
 from ..helpers.stable import over_peak
+
+_CUMPROD_OPSET = 26
+_LONGEST_BLOCK = 4096
 
 
 @rule(*REDUCE_OPS)
@@ -87,6 +91,40 @@ def largest_on_last_axis(node: Node, op: Builder) -> Outcome:
     ranked = op.emit("TopK", [op.transpose(x, perm), node.inputs[1]], {"axis": last}, outputs=2)
     values, indices = (op.transpose(y, inverse(perm)) for y in ranked)
     return values if largest else _in_opposite_order(op, values), indices
+
+
+@rule("ReduceProd", fixes="operator")
+def product_by_running_product(node: Node, op: Builder) -> Outcome:
+    """prod(x) is cumprod(x)[-1]."""
+    x = node.x
+    if not x.size:
+        return None
+    for axis in reduced_axes(node):
+        running = op.emit("CumProd", [x, axis], opset=_CUMPROD_OPSET)[0]
+        x = op.slice(running, {axis: range(x.shape[axis] - 1, x.shape[axis])})
+    return op.reshape(x, node.y.shape)
+
+
+@rule("CumSum")
+def cumulate_in_blocks(node: Node, op: Builder) -> Outcome:
+    """cumsum(x) is the cumsum within each block, plus the totals of the blocks before it.
+
+    Few steps then work on a long axis, which chips cut badly.
+    """
+    x, axis = node.x, node.ints(1)[0] % node.x.rank
+    size, reverse = x.shape[axis], node.attr("reverse")
+    if size <= _LONGEST_BLOCK or not x.size:
+        return None
+    root = math.isqrt(size)
+    length = min(range(root, 4 * root), key=lambda length: -size % length)
+    padded = pad(op, x, {axis: (0, -size % length)})
+    shape = [math.prod(x.shape[:axis]), padded.shape[axis] // length, length, math.prod(x.shape[axis + 1 :])]
+    blocks = op.reshape(padded, shape if shape[-1] > 1 else shape[:-1])
+    last = 0 if reverse else length - 1
+    totals = op.slice(op.CumSum(blocks, 2, reverse=reverse), {2: range(last, last + 1)})
+    within = op.CumSum(blocks, 2, reverse=reverse, exclusive=node.attr("exclusive") or None)
+    y = op.Add(within, op.CumSum(totals, 1, reverse=reverse, exclusive=1))
+    return op.slice(op.reshape(y, padded.shape), {axis: range(size)})
 
 
 @rule("CumSum", "CumProd")
