@@ -7,7 +7,7 @@ from support import assert_same, fixed, operators, outputs_of, profile
 
 import graphfix
 from graphfix.passes.lower import dtypes, quantized
-from graphfix.testing import model, weights
+from graphfix.testing import assert_rewrites, model, weights
 
 
 def test_float_indices_are_mended_and_the_report_says_what_was_checked():
@@ -47,6 +47,14 @@ def test_integers_that_provably_fit_are_narrowed():
 
 def test_an_inverted_attention_mask():
     fixed(dtypes.offset_in_floats, "a = Sub(one, x); y = Cast<to=1>(a)", x=("int64", 1, 6), one=1)
+
+
+@pytest.mark.parametrize("target", ["vim3", "tpu"])
+def test_an_offset_is_exact_past_2_to_the_24(target):
+    original = model("a = Sub(x, k); f = Cast<to=1>(a); y = Sub(f, c)", 17, x=("int64", 1, 4), k=1000, c=2.0**24)
+    result = assert_rewrites(dtypes.offset_in_floats, original, target)
+    assert result.ready
+    assert_same(original, result.model, {"x": [[2**24 + 1, 2**24 + 3, -(2**31), 5]]}, 1e-6)
 
 
 def test_integers_that_may_overflow_are_not():
@@ -141,7 +149,7 @@ def test_a_masked_attention_block_in_another_float_type(dtype, to, lowest, targe
         t = Transpose<perm=[0,2,1]>(e); s = MatMul(e, t); a = Add(s, m); c = Add(a, causal); p = Softmax(c)
         v = MatMul(p, e); r = Add(v, e); y = LayerNormalization(r, gain); best = ArgMax<axis=2>(y)"""
     constants = {"table": weights(9, 4), "one": 1, "lowest": lowest, "gain": weights(4)}
-    constants["causal"] = np.triu(np.full((5, 5), -1e4), 1)
+    constants["causal"] = np.triu(np.full((5, 5), -1e4), 1) + weights(5, 5)
     constants = {name: np.array(value, dtype) for name, value in constants.items()}
     original = model(text, 17, ["y", "best"], ids=("int64", 1, 5), mask=("int64", 1, 5), **constants)
     result = graphfix.run(original, target)
@@ -163,3 +171,7 @@ def test_int32_arithmetic_wraps_as_the_cast_does():
     result = graphfix.run(original, "vim3")
     assert result.ready and not result.undone
     assert_same(original, result.model, {"x": [[2000, 2001, 2002, 2**30]]}, 0)
+
+
+def test_a_pad_with_int64_axes():
+    fixed([], 'y = Pad(x, pads, "", axes)', x=(1, 3, 4), pads=[1, 1], axes=[2])

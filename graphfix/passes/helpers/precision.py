@@ -165,10 +165,19 @@ def _cancels_large_offset(node: Node) -> bool:
 
 
 def _masks(node: Node, offset: np.ndarray) -> bool:
-    """Whether the node adds a mask of zeros and one negative value, or is the 1 - mask of a mask from outside."""
+    """Whether the node applies a constant mask, or is the 1 - mask of a mask from outside."""
+    large = np.abs(offset) > _HARMLESS_OFFSET
+    if large.any() and not large.all() and _leads_to_softmax(node):
+        return True
     if node.op != "Sub":
         return bool(offset.max(initial=-np.inf) == 0 and np.unique(offset).size <= 2)
     x = node.inputs[1] if node.x.constant else node.x
     while moved := x.made_by("Expand", "Reshape", "Slice", "Unsqueeze"):
         x = moved.x
     return bool((offset == 1).all()) and (x.producer is None or x.producer.op == "Cast")
+
+
+def _leads_to_softmax(node: Node) -> bool:
+    while node.op in (*_SUMS, "Cast", "Reshape", "Where") and len(node.readers) == 1:
+        node = node.readers[0]
+    return node.op in ("LogSoftmax", "Softmax")

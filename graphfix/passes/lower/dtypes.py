@@ -6,7 +6,7 @@ from graphfix import Builder, Node, Outcome, Target, Tensor, fits, rule
 from graphfix.families import MOVEMENT_OPS
 
 from ..helpers.parameters import reduced_axes, slice_ranges
-from ..helpers.precision import is_port_cast, why_float64_is_needed
+from ..helpers.precision import is_port_cast, whole_in_float32, why_float64_is_needed
 
 _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 _OTHER_FLOATS = ("bfloat16", "float16", "float64")
@@ -78,12 +78,29 @@ def narrow_before_arithmetic(node: Node, op: Builder) -> Outcome:
 
 @rule("Cast", always=True)
 def offset_in_floats(node: Node, op: Builder) -> Outcome:
-    """float(1 - n) is 1 - float(n), to the last bit of a float, whereas 1 - n may not fit int32."""
+    """float(1 - n) is 1 - float(n), where 1 - n may not fit int32.
+
+    Past 2^24 the last bit can differ. Unless the result is only scaled, as a mask is, the part of n that leaves room
+    for the offset therefore gets it as an integer.
+    """
     offset = node.x.made_by("Add", "Sub")
     if offset is None or node.y.dtype != _FLOAT32 or node.x.dtype.kind != "i" or op.target.takes(node.x.dtype):
         return None
-    small = any(x.constant and np.abs(x.values, dtype=float).max(initial=0) <= _SMALL_OFFSET for x in offset.inputs)
-    return op.like(offset, [op.cast(x, _FLOAT32) for x in offset.inputs]) if small else None
+    n, constant = sorted(offset.inputs, key=lambda x: x.constant)
+    if not constant.constant or np.abs(constant.values, dtype=float).max(initial=0) > _SMALL_OFFSET:
+        return None
+
+    def offset_in(dtype: np.dtype, number: Tensor) -> Tensor:
+        return op.like(offset, [op.cast(number if x is n else x, dtype) for x in offset.inputs])[0]
+
+    if whole_in_float32(n) or all(reader.op in ("Div", "Mul") for reader in node.readers):
+        return offset_in(_FLOAT32, n)
+    if fits(node.x, _INT32) or not fits(n, _INT32):
+        return None
+    room = np.iinfo(_INT32).max - _SMALL_OFFSET
+    inner = op.Clip(op.cast(n, _INT32), -room, room)
+    rest = op.Sub(offset_in(_FLOAT32, n), offset_in(_FLOAT32, inner))
+    return op.Add(op.cast(offset_in(_INT32, inner), _FLOAT32), rest)
 
 
 @rule(fixes="type", open_shapes=True)

@@ -29,15 +29,13 @@ def layer_norm_by_means(node: Node, op: Builder) -> Outcome:
     rows = op.reshape(x, [*x.shape[:axis], math.prod(x.shape[axis:])]) if x.static else x
     normal, mean, deviation = _standardized(op, rows, range(axis, rows.rank), epsilon, centred)
 
-    def in_place_of(old: Tensor, new: Tensor) -> Tensor:
-        return op.cast(op.reshape(new, old.shape) if x.static else new, old.dtype)
+    def shaped_as(old: Tensor, new: Tensor) -> Tensor:
+        return op.reshape(new, old.shape) if x.static else new
 
-    y = op.Mul(in_place_of(node.y, normal), node.inputs[1])
-    bias = node.input(2)
     statistics = zip(node.outputs[1:], (mean, op.Div(1, deviation)), strict=False)
     return [
-        y if bias is None else op.Add(y, bias),
-        *(in_place_of(old, new) if old.name else None for old, new in statistics),
+        _scaled_and_shifted(op, shaped_as(x, normal), node.inputs[1], node.input(2)),
+        *(op.cast(shaped_as(old, new), old.dtype) if old.name else None for old, new in statistics),
     ]
 
 
@@ -67,7 +65,7 @@ def group_norm_by_means(node: Node, op: Builder) -> Outcome:
         grouped = op.Reshape(x, sizes, allowzero=1)
         normal = op.Reshape(_standardized(op, grouped, range(2, x.rank + 1), epsilon)[0], op.Shape(x), allowzero=1)
     scale, bias = (on_axis(op, vector, 1, x.rank) for vector in node.inputs[1:])
-    return op.Add(op.Mul(op.cast(normal, x.dtype), scale), bias)
+    return _scaled_and_shifted(op, normal, scale, bias)
 
 
 @rule("MeanVarianceNormalization", open_shapes=True)
@@ -123,6 +121,15 @@ def local_norm_by_pooling(node: Node, op: Builder) -> Outcome:
 def _is_lacking(node: Node, op: Builder) -> bool:
     """Whether the target would refuse the node even if its shapes were fixed."""
     return node.x.ranked and (op.target.refuses(node, "operator") or op.target.refuses(node, "opset"))
+
+
+def _scaled_and_shifted(op: Builder, normal: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+    """In the scale's type. Half precision is rounded to only once, at the end, since the bias may cancel."""
+    gain = widened(op, scale)
+    y = op.Mul(op.cast(normal, gain.dtype), gain)
+    if bias is not None:
+        y = op.Add(y, widened(op, bias))
+    return op.cast(y, scale.dtype)
 
 
 def _standardized(
