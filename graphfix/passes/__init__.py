@@ -44,9 +44,9 @@ from .tune import affine, algebra, engines, fused, hoist, layout, pointwise, str
 
 PASSES = [
     Pass.of(repair, name="mend"),
-    Pass.of(fold, empty),
+    Pass.of(fold),
     Pass.of(loops),
-    Pass.of(cleanup, chains, guards),
+    Pass.of(cleanup, chains, guards, empty),
     Pass.of(branches),
     Pass.of(scatter),
     Pass.of(select),

@@ -96,6 +96,8 @@ def all_installed(tmp_path, monkeypatch):
     [
         ('extends = "rk3588"\nchip = "rk3566"', True, None),
         ('extends = "rk3588"', False, None),
+        ('extends = "rk3588"', True, 'from its base.*chip = "rk3588"'),
+        ('extends = "vim3"', True, 'from its base.*chip = "VIPNANOQI_PID0X88"'),
         ('opset = 11\ntoolchains = ["acuity-6.57"]', False, None),
         ('opset = 11\ntoolchains = ["acuity-6.57"]', True, "names none.*chip = "),
         ('opset = 19\ntoolchains = ["rknn-2.5"]', False, "names none.*chip = "),

@@ -11,6 +11,8 @@ _BY_COORDINATES = ("GatherND", "ScatterND")
 @rule("If", fixes="operator", open_shapes=True, any_opset=True)
 def select_branch(node: Node, op: Builder) -> Outcome:
     """If(c, f, g) is Where(c, f(), g()). Where copies, so a NaN in the branch not taken goes nowhere."""
+    if node.x.constant:
+        return None
     taken, other = _inline_both(node, op)
     # The list grows as nested branches are inlined to be looked at. Nothing reads those copies.
     for inner in op.emitted:
