@@ -153,8 +153,8 @@ def _cofactors(tensor: Tensor) -> list[Tensor]:
         for operand in product.inputs:
             if operand is not tensor:
                 found.append(operand)
-                if operand.uses == 1 and (inner := operand.made_by("Mul")):
-                    found += inner.inputs
+                if operand.uses == 1 and operand.producer and operand.producer.op == "Mul":
+                    found += operand.producer.inputs
         tensor = product.y
     return found
 

@@ -80,3 +80,49 @@ def test_rknn_keeps_its_own_layer_norm():
 def test_a_limit_tells_forms_of_one_operator_apart(target, taken, refused, tensors):
     assert graphfix.check(model(f"y = {taken}", opset=17, x=(1, 4, 9, 9), **tensors), target).ready
     assert not graphfix.check(model(f"y = {refused}", opset=17, x=(1, 4, 9, 9), **tensors), target).ready
+
+
+IMAGE, ROWS, LONG = (1, 4, 40, 40), (4, 1, 3), (1, 2, 9000)
+GELU = "a = Div(x, root); e = Erf(a); s = Add(e, one); "
+NUMBERS = {"root": 2**0.5, "one": 1.0, "half": 0.5, "three": 3.0}
+LSTM = {"x": ROWS, "w": weights(1, 8, 3), "r": weights(1, 8, 2)}
+SCATTER = {"x": (4, 3), "i": ("int64", 1, 1), "u": (1, 3)}
+
+
+@pytest.mark.parametrize(
+    ("target", "text", "taken", "refused", "tensors"),
+    [
+        ("rk3588", "y = Conv<strides=[1,{}]>(x, w)", 14, 15, {"w": weights(2, 4, 3, 3)}),
+        ("rk3588", "y = MaxPool<kernel_shape=[2,2], strides=[{},1]>(x)", 16, 17, {}),
+        ("rk3588", "y = AveragePool<kernel_shape=[{0},{0}], strides=[{0},{0}]>(x)", 13, 9, {"x": (1, 4, 13, 13)}),
+        ("rk3588", "y = ConvTranspose<strides=[1,{}]>(x, w)", 8, 10, {"w": weights(4, 2, 1, 4)}),
+        ("rk3588", "y = ConvTranspose<pads=[0,{0},0,{0}]>(x, w)", 4, 3, {"w": weights(4, 2, 1, 20)}),
+        ("rk3588", 'y = Pad<mode="{}">(x, p)', "constant", "edge", {"x": LONG, "p": [0, 0, 1, 0, 0, 0]}),
+        ("rk3588", "y, z = Split<axis={}>(x)", 1, 2, {"x": LONG}),
+        ("rk3588", "y = {}(x)", "GlobalAveragePool", "GlobalMaxPool", {"x": LONG}),
+        ("rk3588", "y = {}(x)", "Sin", "Atan", {}),
+        ("rk3588", "y = Cast<to={}>(x)", 3, 2, {}),
+        ("jetson", 'y = ScatterND<reduction="{}">(x, i, u)', "none", "mul", SCATTER),
+        ("jetson", "y = MaxPool<kernel_shape=[2,2], dilations=[1,{}]>(x)", 1, 2, {}),
+        ("jetson", "y = LSTM<hidden_size=2, input_forget={}>(x, w, r)", 0, 1, LSTM),
+        ("jetson", "y, i = TopK(x, {})", "k", "n", {"x": LONG, "k": [3840], "n": [3841]}),
+        ("jetson", "y = ReduceSum<noop_with_empty_axes={}>(x)", 0, 1, {}),
+        ("tda4vm", GELU + "m = Mul(x, s); y = Mul(m, {})", "half", "three", NUMBERS),
+        ("tda4vm", GELU + "m = Mul(half, s); y = Mul({}, m)", "x", "z", NUMBERS | {"z": IMAGE}),
+        ("tda4vm", GELU + "m = Mul(x, half); y = {}(m, s)", "Mul", "Add", NUMBERS),
+        ("tda4vm", GELU.replace("root", "{}") + "m = Mul(x, s); y = Mul(m, half)", "root", "three", NUMBERS),
+    ],
+)
+def test_a_limit_begins_where_the_vendors_fault_does(target, text, taken, refused, tensors):
+    def ready(value):
+        return graphfix.check(model(text.format(value), opset=17, **{"x": IMAGE} | tensors), target).ready
+
+    assert ready(taken) and not ready(refused)
+
+
+def test_a_stride_that_overflows_on_the_rk3588_is_rewritten():
+    original = model("y = Conv<strides=[50]>(x, w)", x=(1, 1, 2000), w=weights(4, 1, 100))
+    result = graphfix.run(original, "rk3588")
+    strides = [max(a.ints) for node in result.model.graph.node for a in node.attribute if a.name == "strides"]
+    assert result.ready and max(strides, default=1) <= 8
+    assert_same(original, result.model)
