@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from graphfix.targets.loader import list_targets as list_targets
     from graphfix.targets.loader import load_target as load_target
     from graphfix.targets.profile import Target as Target
+    from graphfix.verify.statistics import Statistics as Statistics
 
 # Imported on first use, so that `graphfix --help` loads neither onnx nor onnxruntime.
 _MODULES = {
@@ -47,6 +48,7 @@ _MODULES = {
     "stepper": ("Stepper",),
     "targets.loader": ("list_targets", "load_target"),
     "targets.profile": ("Target",),
+    "verify.statistics": ("Statistics",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

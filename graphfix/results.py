@@ -1,6 +1,7 @@
 """What `run`, `check` and `compare` give back."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ import onnx
 
 from graphfix import explore
 from graphfix.errors import InputError
+from graphfix.files.destinations import destination
 from graphfix.files.model import Model
 from graphfix.files.parts import staged_parts
 from graphfix.records import findings
@@ -55,17 +57,20 @@ class Result(Reportable, findings.Run):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, once the written file has been verified. Until then, nothing at `path` changes."""
-        comparison, written = save_verified(self.parts, self.reference, Path(path).expanduser())
+        comparison, written = save_verified(self.parts, self.reference, destination(path))
         if not written:
             raise InputError(f"{path} was not written. {comparison.verdict}")
+        self.sparing(written)
 
     def netron(self, original: bool = False, browse: bool = True) -> str:
         """Opens the rewritten model, or the original, in Netron, and returns the address."""
         return explore.netron(self.reference.model if original else self.parts["npu"], browse)
 
 
-def save_verified(parts: dict[str, Model], reference: Reference, path: Path) -> tuple[findings.Comparison, list[Path]]:
+def save_verified(
+    parts: dict[str, Model], reference: Reference, path: Path, progress: Callable[[str], None] = lambda _: None
+) -> tuple[findings.Comparison, list[Path]]:
     """Compares the files as they were written, and puts them in place only if they pass. Returns those too."""
     with staged_parts(parts, path, reference.model.files) as staged:
-        comparison = compare_with(reference, staged.load(), every_rewrite_checked=True)
+        comparison = compare_with(reference, staged.load(), every_rewrite_checked=True, progress=progress)
         return comparison, staged.commit() if comparison.equivalent else []

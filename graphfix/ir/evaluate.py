@@ -1,14 +1,16 @@
 """Computes tensors on demand, one node at a time."""
 
-from collections.abc import Callable, Container, Iterable, MutableMapping
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, MutableMapping, Sequence
 
 import numpy as np
 
 from graphfix.errors import Declined, Unrunnable
 from graphfix.files.weights import Array
+from graphfix.ir.guard import read_only
 from graphfix.ir.node import Node
 from graphfix.ir.runtime import Value, run_node
-from graphfix.ir.tensor import Constant, Tensor, Variable
+from graphfix.ir.tensor import Constant, Tensor, Variable, frozen
 
 
 def ancestors(tensors: Iterable[Tensor], inputs_of: Callable[[Node], Iterable[Tensor]]) -> list[Node]:
@@ -40,10 +42,34 @@ def execute(nodes: Iterable[Node], values: MutableMapping[Tensor, Value]) -> Non
             values[y] = result
 
 
+def stream(
+    nodes: Sequence[Node],
+    value_of: Callable[[Tensor], Value],
+    run: Callable[[Node, Sequence[Value | None]], list[Value]] = run_node,
+) -> Iterator[tuple[Tensor, Value]]:
+    """Each output of these nodes in turn, kept only until its last reader has run. `value_of` gives all others."""
+    reads_left = Counter(x for node in nodes for x in node.inputs)
+    live: dict[Tensor, Value] = {}
+
+    def read(x: Tensor) -> Value | None:
+        reads_left[x] -= 1
+        if x not in live:
+            return value_of(x) if x.name else None
+        return live[x] if reads_left[x] else live.pop(x)
+
+    for node in nodes:
+        results = run(node, [read(x) for x in node.inputs])
+        for y, result in zip([y for y in node.outputs if y.name], results, strict=True):
+            if reads_left[y]:
+                live[y] = result
+            yield y, result
+
+
 def value_in(values: MutableMapping[Tensor, Value], tensor: Tensor) -> Value:
     return tensor.values if isinstance(tensor, Constant) and tensor not in values else values[tensor]
 
 
+@read_only(False)
 def constant_values(tensor: Variable) -> Array:
     """Computes, and remembers, a tensor that follows from constants and shapes."""
 
@@ -62,6 +88,6 @@ def constant_values(tensor: Variable) -> Array:
                 raise Declined(str(error)) from None
         for y, result in zip([y for y in node.outputs if y.name], results, strict=True):
             assert isinstance(y, Variable)
-            y.computed = result
+            y.computed = frozen(result)
     assert tensor.computed is not None
     return tensor.computed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ from onnx import helper
 from graphfix import limits
 from graphfix.families import RANDOM_OPS
 from graphfix.files.model import bodies, nested_nodes, standard
+from graphfix.ir.guard import AttributeList, Attributes, Links, guarded_setattr
 from graphfix.ir.schemas import WORKING_OPSET, Schema, make_attribute, schema_of
 from graphfix.ir.tensor import Tensor
 
@@ -42,11 +44,12 @@ class Node(gs.Node):
     touched = 0
     """The number of the last edit near it."""
     removed = False
+    attached = True
 
     # graphsurgeon compares whole nodes, and does so each time one is unlinked.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
-    __setattr__ = object.__setattr__
+    __setattr__ = guarded_setattr
 
     def __init__(
         self,
@@ -58,7 +61,11 @@ class Node(gs.Node):
         opset: int,
         domain: str = "",
     ) -> None:
-        super().__init__(op, name, attrs, list(inputs), list(outputs), domain)
+        super().__init__(op, name, domain=domain)
+        self.attrs = Attributes({k: AttributeList(v) if isinstance(v, list) else v for k, v in attrs.items()})
+        self.inputs, self.outputs = Links(self, "outputs"), Links(self, "inputs")
+        self.inputs.extend(inputs)
+        self.outputs.extend(outputs)
         self.opset = opset
         self.origin = name
         """The name of the user's node that this one comes from."""
@@ -114,6 +121,13 @@ class Node(gs.Node):
             x.size for x in set(self.inputs) if not x.producer and x.constant
         )
 
+    def attach(self, attached: bool = True) -> None:
+        """Sets whether its inputs count it among their readers. A form that is only on offer must not show there."""
+        if attached != self.attached:
+            self.attached = attached
+            for x in self.inputs:
+                (list.append if attached else list.remove)(x.outputs, self)
+
     def input(self, index: int) -> Tensor | None:
         """An optional input."""
         return self.inputs[index] if index < len(self.inputs) and self.inputs[index].name else None
@@ -129,7 +143,7 @@ class Node(gs.Node):
         if value is None and self.schema:
             value = self.schema.defaults.get(name)
         if isinstance(value, onnx.AttributeProto):
-            return helper.get_attribute_value(value)
+            return helper.get_attribute_value(copy(value))
         return default if value is None else value
 
     @property

@@ -2,7 +2,6 @@
 
 import os
 import re
-import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,13 +13,13 @@ import onnxruntime as ort
 from onnx import helper
 
 from graphfix.errors import Declined, Unrunnable
-from graphfix.families import RANDOM_OPS
 from graphfix.files.inputs import Sample
 from graphfix.files.model import Model, copy_without, dtype_of, element_type_of, nested_nodes, standard
 from graphfix.files.weights import is_plain, values_of
 from graphfix.ir.node import Node
 from graphfix.ir.opsets import restate
 from graphfix.ir.schemas import WORKING_OPSET
+from graphfix.ir.seeds import all_nodes, draws_at_random, pin_seed
 
 Value: TypeAlias = Any
 """An array, or a list of them for a sequence."""
@@ -39,7 +38,7 @@ def run_node(node: Node, values: Sequence[Value | None]) -> list[Value]:
         return [values[0].reshape(node.y.shape)]  # onnxruntime would copy it
     key = node.form, node.opset, tuple(map(_kind, values))
     try:
-        if key not in _kernels:
+        if key not in _kernels or node.random:  # a new session draws the same numbers again
             if len(_kernels) > _KEPT_KERNELS:
                 _kernels.clear()
             _kernels[key] = _kernel(node, values)
@@ -50,39 +49,60 @@ def run_node(node: Node, values: Sequence[Value | None]) -> list[Value]:
     return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
 
 
-def run_model(model: Model, sample: Sample) -> dict[str, Value]:
-    """The model's outputs. The sample is cast to the declared types, as a port may have been narrowed.
+class Runner:
+    """Runs one model on sample after sample. Each is cast to the declared types, as a port may have been narrowed.
 
     A custom node whose outputs the sample gives is not run. Its operands are returned instead.
     """
-    proto = copy_without(model.skeleton)
-    graph = proto.graph
-    feeds = {port.name: sample[port.name] for port in model.inputs}
-    for port in model.inputs:
-        if port.type.tensor_type.elem_type:
-            feeds[port.name] = np.asarray(feeds[port.name], dtype_of(port.type.tensor_type.elem_type))
-    for node in [node for node in graph.node if standard(node.domain) and node.output and node.output[0] in sample]:
-        feeds |= {name: sample[name] for name in node.output if name}
-        for index, name in enumerate(node.input):
-            if name:
-                graph.node.add(op_type="Identity", input=[name], output=[operand_key(node.output[0], index)])
-                graph.output.add(name=operand_key(node.output[0], index))
-        graph.node.remove(node)
-    # Weights go in as inputs, which onnxruntime reads where they lie.
-    feeds |= {name: values_of(weight) for name, weight in model.weights.items()}
-    # Declared shapes may be stale or overridden.
-    del graph.value_info[:], graph.input[:]
-    graph.input.extend(_port(name, value) for name, value in feeds.items())
-    for port in graph.output:
-        if port.type.HasField("tensor_type"):
-            port.type.tensor_type.ClearField("shape")
-    proto.ir_version = min(max(proto.ir_version, 4), _IR_VERSION)
-    _pin_seeds(graph.node)
-    try:
-        session = _session(proto, threaded=True)
-        return dict(zip([port.name for port in session.get_outputs()], session.run(None, feeds), strict=True))
-    except Exception as error:
-        raise Unrunnable(_cause(error)) from None
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._session: ort.InferenceSession | None = None
+        # A session's generators move on with each run.
+        self._random = any(map(draws_at_random, all_nodes(model.skeleton)))
+
+    def __call__(self, sample: Sample) -> dict[str, Value]:
+        feeds = {port.name: sample[port.name] for port in self._model.inputs}
+        for port in self._model.inputs:
+            if port.type.tensor_type.elem_type:
+                feeds[port.name] = np.asarray(feeds[port.name], dtype_of(port.type.tensor_type.elem_type))
+        for node in _stood_in(self._model.skeleton, sample):
+            feeds |= {name: sample[name] for name in node.output if name}
+        # Weights go in as inputs, which onnxruntime reads where they lie.
+        feeds |= {name: values_of(weight) for name, weight in self._model.weights.items()}
+        try:
+            if self._session is None or self._random:
+                self._session = _session(self._taking(feeds), threaded=True)
+            names = [port.name for port in self._session.get_outputs()]
+            return dict(zip(names, self._session.run(None, feeds), strict=True))
+        except Exception as error:
+            raise Unrunnable(_cause(error)) from None
+
+    def _taking(self, feeds: Sample) -> onnx.ModelProto:
+        proto = copy_without(self._model.skeleton)
+        graph = proto.graph
+        for node in _stood_in(proto, feeds):
+            for index, name in enumerate(node.input):
+                if name:
+                    graph.node.add(op_type="Identity", input=[name], output=[operand_key(node.output[0], index)])
+                    graph.output.add(name=operand_key(node.output[0], index))
+            graph.node.remove(node)
+        # Declared shapes may be stale or overridden.
+        del graph.value_info[:], graph.input[:]
+        graph.input.extend(_port(name, value) for name, value in feeds.items())
+        for port in graph.output:
+            if port.type.HasField("tensor_type"):
+                port.type.tensor_type.ClearField("shape")
+        proto.ir_version = min(max(proto.ir_version, 4), _IR_VERSION)
+        return proto
+
+
+def run_model(model: Model, sample: Sample) -> dict[str, Value]:
+    return Runner(model)(sample)
+
+
+def _stood_in(proto: onnx.ModelProto, sample: Sample) -> list[onnx.NodeProto]:
+    return [node for node in proto.graph.node if standard(node.domain) and node.output and node.output[0] in sample]
 
 
 def operand_key(output: str, index: int) -> str:
@@ -103,7 +123,8 @@ def _port(name: str, value: Value) -> onnx.ValueInfoProto:
 
 def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[str]]:
     proto, names = node.detached()
-    _pin_seeds([proto])
+    for inner in filter(draws_at_random, nested_nodes([proto])):
+        pin_seed(inner, node.origin)
     inputs = [_port(name, value) for name, value in zip(names, values, strict=True) if name]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
     graph = helper.make_graph([proto], "node", inputs, outputs)
@@ -147,13 +168,6 @@ def _session(model: onnx.ModelProto, threaded: bool) -> ort.InferenceSession:
     options.intra_op_num_threads = min(os.cpu_count() or 1, 4) if threaded else 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False)
-
-
-def _pin_seeds(nodes: Sequence[onnx.NodeProto]) -> None:
-    """Makes a random operator draw the same numbers in both models that are compared."""
-    for node in nested_nodes(nodes):
-        if node.op_type in RANDOM_OPS and node.output and all(a.name != "seed" for a in node.attribute):
-            node.attribute.append(helper.make_attribute("seed", float(zlib.crc32(node.output[0].encode()) % 65521)))
 
 
 def _cause(error: Exception) -> str:

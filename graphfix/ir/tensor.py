@@ -12,6 +12,7 @@ import onnx_graphsurgeon as gs
 
 from graphfix.errors import Declined
 from graphfix.files.weights import Array, Weight, values_of
+from graphfix.ir.guard import Links, guarded_setattr, read_only
 
 if TYPE_CHECKING:
     from graphfix.ir.node import Node
@@ -40,7 +41,7 @@ class Tensor(gs.Tensor):
     # graphsurgeon compares by name, which is slow and leaves tensors unhashable.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
-    __setattr__ = object.__setattr__
+    __setattr__ = guarded_setattr
 
     @property
     def rank(self) -> int:
@@ -88,6 +89,7 @@ class Variable(Tensor, gs.Variable):  # type: ignore[misc]
 
     def __init__(self, name: str, dtype: np.dtype[Any] = UNKNOWN_TYPE, shape: tuple[int, ...] | None = None) -> None:
         gs.Variable.__init__(self, name)
+        self.inputs, self.outputs = Links(self, "outputs"), Links(self, "inputs")
         self.computed: Array | None = None
         self.set_type(dtype, shape)
 
@@ -112,13 +114,23 @@ class Constant(Tensor, gs.Constant):  # type: ignore[misc]
 
     def __init__(self, name: str, weight: Weight) -> None:
         gs.Constant.__init__(self, name, weight if isinstance(weight, np.ndarray) else np.empty(0))
-        self.weight, self.dtype, self.shape = weight, weight.dtype, weight.shape
+        self.inputs, self.outputs = Links(self, "outputs"), Links(self, "inputs")
+        self.weight = frozen(weight) if isinstance(weight, np.ndarray) else weight
+        self.dtype, self.shape = weight.dtype, weight.shape
 
     @property  # type: ignore[misc]
     def values(self) -> Array:
         return values_of(self.weight)
 
 
+def frozen(array: Array) -> Array:
+    """A view that cannot be written to."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@read_only(False)
 def absent() -> Variable:
     """Stands for an optional input or output that is left out."""
     return Variable("")

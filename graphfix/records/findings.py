@@ -43,6 +43,8 @@ class Comparison(Findings):
     obstacle: str = ""
     """Why the two could not be compared."""
     notes: list[str] = field(default_factory=list)
+    sample: int | None = None
+    """The index of the sample on which they differ."""
 
     @property
     def equivalent(self) -> bool:
@@ -53,12 +55,12 @@ class Comparison(Findings):
     def verdict(self) -> str:
         if self.obstacle:
             return f"Equivalence could not be established: {self.obstacle}"
+        if at := self.first_difference:
+            return f"Not equivalent: they differ first at {at.tensor!r}, from {at.op} node {at.node!r}."
         worst = max(self.outputs, key=lambda output: output.error / output.tolerance)
         if self.equivalent:
             return f"Equivalent: the largest error is {worst.error:.2g}, and the tolerance is {worst.tolerance:g}."
-        at = self.first_difference
-        where = f"first at {at.tensor!r}, from {at.op} node {at.node!r}" if at else f"at output {worst.name!r}"
-        return f"Not equivalent: they differ {where}."
+        return f"Not equivalent: they differ at output {worst.name!r}."
 
 
 @dataclass(frozen=True)

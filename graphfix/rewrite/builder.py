@@ -8,18 +8,20 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
 from graphfix import limits
-from graphfix.errors import Declined
+from graphfix.errors import Declined, Unrunnable
 from graphfix.files.load import array_of, literal
 from graphfix.files.model import element_type_of, opsets_of, standard
 from graphfix.files.weights import Weight
 from graphfix.ir.functions import definition_of
 from graphfix.ir.graph import Graph
+from graphfix.ir.guard import read_only
 from graphfix.ir.importer import captured_names
 from graphfix.ir.infer import infer
 from graphfix.ir.node import Node
 from graphfix.ir.schemas import WORKING_OPSET, Schema, plain_value, schema_of
 from graphfix.ir.tensor import Constant, Tensor, Variable, absent
 from graphfix.targets.profile import Target
+from graphfix.verify.statistics import ActivationStatistics, Statistics
 
 Operand: TypeAlias = Tensor | ArrayLike | None
 _INT32 = np.dtype(np.int32)
@@ -32,10 +34,12 @@ class Builder:
     Numbers and lists become constants of the type that the operator needs. Work on constants is done at once.
     """
 
-    def __init__(self, graph: Graph, node: Node, target: Target) -> None:
+    def __init__(
+        self, graph: Graph, node: Node, target: Target, statistics: ActivationStatistics | None = None
+    ) -> None:
         self.target = target
         self.emitted: list[Node] = []
-        self._graph, self._origin = graph, node.origin
+        self._graph, self._origin, self._statistics = graph, node.origin, statistics
 
     def __getattr__(self, op: str) -> Callable[..., Tensor]:
         if not op[0].isupper():
@@ -96,8 +100,7 @@ class Builder:
         return self.inline(body, scope, opset)[: len(node.outputs)]
 
     def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-        array = np.asarray(values, dtype, order="C")
-        return self._store(array if array.flags.writeable else array.copy())  # a mapped file may change later
+        return self._store(np.array(values, dtype, order="C"))  # a copy, as the array or its file may change later
 
     def copy(self, constant: Tensor) -> Tensor:
         """Another constant with the same values."""
@@ -107,11 +110,24 @@ class Builder:
         """A node that does nothing. Some toolchains lose an Identity between two ports, but none loses a Reshape."""
         return self.Reshape(x, list(x.shape), allowzero=1 if 0 in x.shape else None) if x.static else self.Identity(x)
 
+    @read_only(False)
     def keep(self, y: Tensor) -> Tensor:
         """Keeps the node that was just emitted for y from being simplified away."""
         if y.producer in self.emitted:
             y.producer.kept = True
         return y
+
+    def statistics(self, x: Tensor, axis: int | None = None) -> Statistics:
+        """The least, greatest and mean value of a tensor on the user's samples: of all, or of each slice along an axis.
+
+        Without samples, this declines the rule.
+        """
+        if self._statistics is None:
+            raise Declined("it needs real inputs, which --inputs gives")
+        try:
+            return self._statistics.of(x, axis)
+        except Unrunnable as cause:
+            raise Declined(str(cause)) from None
 
     def scalar(self, number: float, like: Tensor) -> Tensor:
         return self.constant(number, like.dtype)
@@ -147,9 +163,11 @@ class Builder:
         starts, ends, steps = zip(*(_bounds(cuts[axis], x.shape[axis]) for axis in axes), strict=True)
         return self.Slice(x, starts, ends, axes, steps)
 
+    @read_only(False)
     def _store(self, weight: Weight) -> Tensor:
         return Constant(self._graph.fresh_name(f"{self._origin}/constant"), weight)
 
+    @read_only(False)
     def _add(
         self,
         op: str,

@@ -1,21 +1,31 @@
 """Keeps account of what the rewriter does."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from graphfix.ir.node import Node
 from graphfix.ir.sketch import sketch
-from graphfix.ir.tensor import Tensor
 from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
 from graphfix.rewrite.rule import Rule
 from graphfix.verify.region import Region
+
+
+class Edit(NamedTuple):
+    """A rule's work at one of the user's nodes, or the change of a port's type."""
+
+    pass_name: str
+    rule: str
+    node: str
 
 
 class Journal:
     def __init__(self) -> None:
         self.steps: dict[str, Step] = {}
         self.rewrites: dict[object, Rewrite] = {}
+        self.edits: list[Edit] = []
+        self.notes: list[str] = []
         self.undone: list[Undone] = []
         self.ports: list[PortChange] = []
         self.setbacks: dict[Node, str] = {}
@@ -41,13 +51,15 @@ class Journal:
 
     def removed(self, pass_name: str, nodes: Sequence[Node], fixing: bool = True) -> None:
         self.step(pass_name).nodes_changed += len(nodes)
-        for node in nodes if fixing else ():
-            self.fixed_by.setdefault(node.origin, pass_name)
+        if fixing:
+            for node in nodes:
+                self.fixed_by.setdefault(node.origin, pass_name)
 
     def undo(self, pass_name: str, rule: str, node: Node, reason: str) -> None:
         self.undone.append(Undone(pass_name, rule, node.origin, reason))
         self.setbacks[node] = f"{rule} was undone: {reason}"
 
-    def retyped(self, pass_name: str, port: Tensor, before: np.dtype) -> None:
-        self.fixed_by.setdefault(port.name, pass_name)
-        self.ports.append(PortChange(port.name, before.name, port.dtype.name))
+    def retyped(self, edit: Edit, before: np.dtype, after: np.dtype) -> None:
+        self.edits.append(edit)
+        self.fixed_by.setdefault(edit.node, edit.pass_name)
+        self.ports.append(PortChange(edit.node, before.name, after.name))

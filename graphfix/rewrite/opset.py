@@ -10,6 +10,7 @@ from graphfix.files.load import OLDEST_OPSET
 from graphfix.files.model import opsets_of
 from graphfix.ir.ambiguities import clarified_inputs, resized_shape
 from graphfix.ir.graph import Graph
+from graphfix.ir.guard import read_only
 from graphfix.ir.node import Node
 from graphfix.ir.opsets import SOFTMAX_ON_ONE_AXIS_SINCE, SOFTMAX_OPS, implied_nearest_mode, restate
 from graphfix.ir.schemas import WORKING_OPSET
@@ -81,7 +82,8 @@ def encoding(opset_for: Callable[[Node], int]) -> Pass:
         if not form.spells(node) or (node.schema.since > WORKING_OPSET >= opset and not node.inner_nodes):
             return op.emit(form.op, form.inputs, form.attrs, [bool(y.name) for y in node.outputs], opset)
         if not node.inner_nodes:  # bodies stay in the opset that they were written in
-            node.opset = opset
+            with read_only(False):  # only the label changes
+                node.opset = opset
         return None
 
     return Pass("opset", [restate_in_opset], "Writes each node as the target's opset spells it.")

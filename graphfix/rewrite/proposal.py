@@ -1,19 +1,84 @@
-"""Makes sense of what a rule returns, before any of it is computed."""
+"""Asks a rule for the forms that it offers for a node, before any of them is computed."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from graphfix.errors import Declined
 from graphfix.ir.evaluate import ancestors
-from graphfix.ir.infer import signature
+from graphfix.ir.guard import read_only
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import UNKNOWN_TYPE, Constant, Tensor
 from graphfix.rewrite.builder import Builder
 from graphfix.rewrite.rule import Outcome, Rule
 from graphfix.targets.profile import Target
-from graphfix.verify.region import Mismatch, Region
+from graphfix.verify.region import Region
+from graphfix.verify.rewrites import Mismatch
 
-_MOST_REPEATS = 12
+
+@dataclass(frozen=True)
+class Proposal:
+    """One form. The graph does not show its nodes, except while they are attached."""
+
+    rule: Rule
+    region: Region
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        _attach(self.region.after)
+        try:
+            yield
+        finally:
+            _attach(self.region.after, False)
+
+    def is_legal(self, target: Target) -> bool:
+        """Whether the target takes it as it is, with no further rewrite."""
+        with self.attached():
+            return not any(target.refuses(node) for node in self.region.after if not node.foldable)
 
 
-def region_of(node: Node, op: Builder, outcome: Outcome) -> Region:
+def proposals(rule: Rule, node: Node, op: Builder) -> Generator[Proposal, None, None]:
+    """Raises Declined, with the rule's first reason, if it has nothing to offer."""
+    reasons, offered, built = [], False, 0
+    try:
+        for outcome in _outcomes(rule, node, op):
+            try:
+                region = _region_of(node, op, outcome)
+            except Declined as reason:
+                reasons.append(str(reason))
+                continue
+            finally:
+                _attach(op.emitted[built:], False)
+                built = len(op.emitted)
+            offered = True
+            yield Proposal(rule, region)
+    finally:
+        _attach(op.emitted[built:], False)
+    if not offered and any(reasons):
+        raise Declined(next(filter(None, reasons)))
+
+
+def _outcomes(rule: Rule, node: Node, op: Builder) -> Iterator[Outcome]:
+    with read_only():
+        outcome = rule.function(node, op)
+    if not isinstance(outcome, Iterator):
+        if outcome is not None:
+            yield outcome
+        return
+    while True:
+        with read_only():
+            form = next(outcome, outcome)
+        if isinstance(form, Iterator):  # it has run out
+            return
+        yield form
+
+
+def _attach(nodes: Sequence[Node], attached: bool = True) -> None:
+    for node in nodes:
+        node.attach(attached)
+
+
+def _region_of(node: Node, op: Builder, outcome: Outcome) -> Region:
     """What a rule returned, as a replacement for each output that is used. Nodes that it does not need are dropped."""
     if outcome is None or isinstance(outcome, str):
         raise Declined(outcome or "")
@@ -38,24 +103,6 @@ def region_of(node: Node, op: Builder, outcome: Outcome) -> Region:
     emitted = set(op.emitted)
     fresh = [new for new in replacements.values() if new.producer in emitted]
     region = Region(node, ancestors(fresh, lambda n: [x for x in n.inputs if x.producer in emitted]), replacements)
-    for unused in emitted.difference(region.after):
-        unused.inputs.clear()
     if any(x.producer is node for x in region.reads):
         raise Mismatch("its result reads the node that it replaces")
     return region
-
-
-def check_progress(rule: Rule, region: Region, target: Target, users_own: bool) -> None:
-    """Declines what would undo other rules' work, or go round in a circle."""
-    node, refuses = region.node, target.refuses
-    if sum(name == rule.name for name, _ in node.lineage) >= _MOST_REPEATS:
-        raise Declined("it does not settle")
-    if rule.any_opset or rule.fixes == "sharing":
-        return
-    if rule.always:
-        if not users_own and any(map(refuses, region.after)) and not any(map(refuses, region.before)):
-            raise Declined("")
-        return
-    earlier = {signature(node), *(form for _, form in node.lineage)}
-    if any(signature(new) in earlier and refuses(new) for new in region.after):
-        raise Declined("it leads back to a refused form")

@@ -1,39 +1,59 @@
 """Offers nodes to rules, and commits only those rewrites that pass their check."""
 
+import inspect
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import closing
 
 from graphfix.errors import Declined, InputError
+from graphfix.files.inputs import Sample
 from graphfix.ir.graph import Graph
+from graphfix.ir.guard import EditedInPlace
 from graphfix.ir.infer import infer, signature
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
+from graphfix.rewrite.acceptance import Acceptance
 from graphfix.rewrite.builder import Builder
-from graphfix.rewrite.journal import Journal
+from graphfix.rewrite.journal import Edit, Journal
 from graphfix.rewrite.opset import UPGRADE
-from graphfix.rewrite.pipeline import installed_rules
-from graphfix.rewrite.ports import retype_ports
-from graphfix.rewrite.proposal import check_progress, region_of
+from graphfix.rewrite.policy import Policy, first_legal
+from graphfix.rewrite.ports import narrower_type, retype_port
+from graphfix.rewrite.proposal import Proposal, proposals
 from graphfix.rewrite.rule import Pass, Rule
 from graphfix.targets.profile import Target
 from graphfix.verify.activations import Activations
-from graphfix.verify.region import Mismatch, Region
+from graphfix.verify.rewrites import Mismatch
+from graphfix.verify.sensitivity import Sensitivity
+from graphfix.verify.statistics import ActivationStatistics
 
-_MOST_RESTARTS = 500
+MOST_RESTARTS = 500
 _REACH, _BREADTH = 4, 16
 
 
 class Rewriter:
-    def __init__(self, graph: Graph, target: Target, progress: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target,
+        progress: Callable[[str], None] = lambda _: None,
+        policy: Policy = first_legal,
+    ) -> None:
         self.graph, self.target = graph, target
         self.samples: Sequence[Activations] | None = None
         """What rewrites are checked on. While it is None, they go unchecked, as in a dry run."""
+        self.given: Sequence[Sample] = ()
+        """All of the user's samples."""
+        self.statistics: ActivationStatistics | None = None
+        self.vetoed: Collection[Edit] = ()
+        self.budget = math.inf
+        """How many edits may be made. With fewer and fewer, the one that spoils the whole can be found."""
         self.journal = Journal()
-        self._progress = progress
-        self._installed = installed_rules()
+        self.acceptance = Acceptance(target)
+        self._progress, self._policy = progress, policy
         self._edits = 0
         self._answers: dict[tuple[Node, str], tuple[int, bool]] = {}
-        self._undone: set[tuple[Node, Rule]] = set()
+        self._failed: set[tuple[Node, Rule]] = set()
 
     def repair(self, passes: Sequence[Pass]) -> list[str]:
         """Repairs nodes that are not valid ONNX, so that there is an original to run. Returns their names."""
@@ -50,19 +70,29 @@ class Rewriter:
         # Passes that read any opset go first, as the nodes that they remove need no upgrade.
         early = [step for step in passes if step.any_opset]
         passes = [*early, UPGRADE, *(step for step in passes if step not in early)]
-        # After its first sweep, a pass looks only near the edits since. A whole round confirms the end.
+        self._iterate(passes)
+        if self.acceptance.postponed:
+            self.acceptance.last_resort = True
+            self._iterate(passes)
+
+    def _iterate(self, passes: Sequence[Pass]) -> None:
+        """After its first sweep, a pass looks only near the edits since. A whole round confirms the end."""
         restarts = 0
-        while restarts < _MOST_RESTARTS:
+        while restarts < MOST_RESTARTS:
             index, start, swept_at = 0, self._edits, dict.fromkeys(passes, 0)
             self._answers.clear()
             while index < len(passes):
                 step, edits = passes[index], self._edits
                 self.sweep(step, swept_at[step])
                 swept_at[step] = edits + 1
-                again = self._edits != edits and restarts < _MOST_RESTARTS
-                index, restarts = 0 if again else index + 1, restarts + again
+                index += 1
+                if self._edits != edits and restarts < MOST_RESTARTS:
+                    index, restarts = 0, restarts + 1
             if self._edits == start:
                 return
+        self.journal.notes.append(
+            f"The passes still found work after {MOST_RESTARTS} restarts, and were stopped there."
+        )
 
     def sweep(self, step: Pass, since: int = 0) -> None:
         """Offers each node touched `since` that edit to the pass, producers first, and then each node that it emits."""
@@ -71,10 +101,9 @@ class Rewriter:
         started, edits = time.perf_counter(), self._edits
         self._progress(step.name)
         graph, visited = self.graph, []
+        self.acceptance.sensitivity = Sensitivity()
         if step.port_type:
-            for cast in retype_ports(graph, self.target, step, self.samples or (), self.journal):
-                self._edits += 1
-                self._touch_around(cast.tensors)
+            self._retype_ports(step)
         pending = graph.nodes[::-1]
         while pending:
             node = pending.pop()
@@ -93,13 +122,31 @@ class Rewriter:
             graph.sort()
         self.journal.step(step.name).seconds += time.perf_counter() - started
 
+    def _retype_ports(self, step: Pass) -> None:
+        for port in dict.fromkeys((*self.graph.inputs, *self.graph.outputs)):
+            edit = Edit(step.name, "port_type", port.name)
+            if not self._may_make(edit) or (dtype := narrower_type(port, step, self.target, self.given)) is None:
+                continue
+            self.journal.retyped(edit, port.dtype, dtype)
+            cast = retype_port(self.graph, port, dtype, self.samples or ())
+            self._edits += 1
+            self._touch_around(cast.tensors)
+
+    def _may_make(self, edit: Edit) -> bool:
+        """No file can be written without the changes of opset."""
+        return edit.pass_name == UPGRADE.name or (len(self.journal.edits) < self.budget and edit not in self.vetoed)
+
     def _offer(self, node: Node, step: Pass) -> list[Node] | None:
-        for rule in () if node.domain else step.rules_for(node.op):
+        if node.domain:
+            return None
+        for rule in step.rules_for(node.op):
             if not rule.any_opset and (not node.readable or (rule.always and node.kept)):
                 continue
             if not (rule.always or self._is_refused(node, rule.fixes)) or not (rule.open_shapes or node.static):
                 continue
-            if (node, rule) not in self._undone and (emitted := self._attempt(rule, node, step)) is not None:
+            if (node, rule) in self._failed or not self._may_make(Edit(step.name, rule.name, node.origin)):
+                continue
+            if (emitted := self._attempt(rule, node, step)) is not None:
                 return emitted
         return None
 
@@ -112,35 +159,52 @@ class Rewriter:
         return answer
 
     def _attempt(self, rule: Rule, node: Node, step: Pass) -> list[Node] | None:
-        op = Builder(self.graph, node, self.target)
+        """Returns the new nodes, if one of the rule's forms was accepted."""
         try:
-            outcome = rule(node, op)
-            if outcome is None and not op.emitted:
-                return None
-            region = region_of(node, op, outcome)
-            check_progress(rule, region, self.target, rule not in self._installed)
-            # A node that is not valid ONNX has no meaning to compare with.
-            error = 0.0 if self.samples is None or node.invalid else region.verify(self.samples)
+            with closing(proposals(rule, node, Builder(self.graph, node, self.target, self.statistics))) as offered:
+                several = inspect.isgeneratorfunction(rule.function)
+                accepted = self._first_accepted(self._policy(offered, self.target) if several else offered, step)
         except (InputError, OSError, MemoryError):
             raise
         except Exception as cause:  # a rule may be anyone's, and its faults must not end the run
-            for unused in op.emitted:
-                unused.inputs.clear()
-            if not isinstance(cause, Declined):
-                self._undone.add((node, rule))
-                self.journal.undo(
-                    step.name, rule.name, node, str(cause) if isinstance(cause, Mismatch) else f"it raised {cause!r}"
-                )
-            elif str(cause) and not rule.always:
-                self.journal.setbacks.setdefault(node, f"{rule.name} declined: {cause}")
+            self._set_back(rule, node, step, cause)
             return None
-        self._commit(rule, region, step, error)
-        return region.after
+        if accepted is None:
+            return None
+        proposal, error = accepted
+        self._commit(proposal, step, error)
+        return proposal.region.after
 
-    def _commit(self, rule: Rule, region: Region, step: Pass, error: float) -> None:
-        node = region.node
+    def _first_accepted(self, ranked: Iterable[Proposal], step: Pass) -> tuple[Proposal, float] | None:
+        for proposal in ranked:
+            node = proposal.region.node
+            try:
+                with proposal.attached():
+                    self.acceptance.check_progress(proposal)
+                    # A node that is not valid ONNX has no meaning to compare with.
+                    if self.samples is None or node.invalid:
+                        return proposal, 0.0
+                    return proposal, self.acceptance.verify(proposal, self.samples)
+            except (Declined, Mismatch) as cause:
+                self._set_back(proposal.rule, node, step, cause)
+        return None
+
+    def _set_back(self, rule: Rule, node: Node, step: Pass, cause: Exception) -> None:
+        if not isinstance(cause, Declined):
+            self._failed.add((node, rule))
+            reason = str(cause) if isinstance(cause, Mismatch | EditedInPlace) else f"it raised {cause!r}"
+            self.journal.undo(step.name, rule.name, node, reason)
+        elif str(cause) and not rule.always:
+            self.journal.setbacks.setdefault(node, f"{rule.name} declined: {cause}")
+
+    def _commit(self, proposal: Proposal, step: Pass, error: float) -> None:
+        rule, region, node = proposal.rule, proposal.region, proposal.region.node
+        for new in region.after:
+            new.attach()
         near = [*region.replacements.values(), *region.roots, *(new.y for new in region.after)]
         self.journal.rewrite(step.name, rule, region, error)
+        if step.name != UPGRADE.name:
+            self.journal.edits.append(Edit(step.name, rule.name, node.origin))
         lineage = (*node.lineage, (rule.name, None if rule.always else signature(node)))
         for new in region.after:
             new.lineage, new.role, new.kept = lineage, node.role, new.kept or node.kept
@@ -148,6 +212,8 @@ class Rewriter:
             if replacement.producer in region.after and not replacement.is_output:
                 replacement.name = old.name  # so that the user still finds their tensors
             self.graph.redirect(old, replacement)
+            if self.statistics:
+                self.statistics.inherit(old, replacement)
         heir = region.replacements.get(node.y, node.y).producer
         if heir in region.after and heir.op == node.op:
             heir.name, heir.source = node.name, node.source

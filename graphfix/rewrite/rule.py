@@ -1,6 +1,6 @@
 """Rules, and the passes that group them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -16,7 +16,8 @@ from graphfix.targets.profile import Target
 
 Outcome: TypeAlias = Tensor | Sequence[Tensor | None] | str | None
 """What replaces a node's outputs. None, or a reason, declines."""
-RuleFunction: TypeAlias = Callable[[Node, Builder], Outcome]
+RuleFunction: TypeAlias = Callable[[Node, Builder], Outcome | Iterator[Outcome]]
+"""A generator offers several forms, the best first."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class Rule:
         return first_line(self.function.__doc__)
 
     def __call__(self, node: Node, op: Builder) -> Outcome:
-        return self.function(node, op)
+        """The rule's first form, for another rule to build on."""
+        outcome = self.function(node, op)
+        return next(outcome, None) if isinstance(outcome, Iterator) else outcome
 
 
 def rule(

@@ -1,22 +1,21 @@
 """Finds tensors whose parts differ so much in scale that 8 bits would erase some."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from graphfix.errors import Unrunnable
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
-from graphfix.ir.tensor import Tensor
 from graphfix.records.blockers import MixedScale
-from graphfix.verify.activations import Activations
+from graphfix.verify.statistics import ActivationStatistics
 
 # At this ratio the smaller part is left with 16 of the 256 levels.
 _RATIO = 16
 _FEWEST_IN_A_SLICE = 8
 
 
-def mixed_scales(graph: Graph, samples: Sequence[Activations]) -> Iterator[tuple[Node, MixedScale]]:
+def mixed_scales(graph: Graph, statistics: ActivationStatistics) -> Iterator[tuple[Node, MixedScale]]:
     """Scales meet in a Concat, or come apart by a constant that differs along an axis."""
     for node in graph.nodes:
         if (
@@ -26,21 +25,21 @@ def mixed_scales(graph: Graph, samples: Sequence[Activations]) -> Iterator[tuple
             and node.y.size
         ):
             try:
-                found = _between_parts(node, samples) if node.op == "Concat" else _between_slices(node, samples)
+                found = _between_parts(node, statistics) if node.op == "Concat" else _between_slices(node, statistics)
             except Unrunnable:
                 continue
             if found is not None and found.max() > _RATIO * found.min():
                 yield node, MixedScale(node.y.name, node.origin, float(found.min()), float(found.max()))
 
 
-def _between_parts(node: Node, samples: Sequence[Activations]) -> np.ndarray | None:
+def _between_parts(node: Node, statistics: ActivationStatistics) -> np.ndarray | None:
     """A constant part may widen the range, but nothing is lost where it is the small one."""
-    peaks = {x: _peaks(x, samples).item() for x in node.inputs if x.size}
+    peaks = {x: statistics.of(x).peak.item() for x in node.inputs if x.size}
     computed = [peak for x, peak in peaks.items() if peak and not x.constant]
     return np.array([*computed, max(peaks.values())]) if computed else None
 
 
-def _between_slices(node: Node, samples: Sequence[Activations]) -> np.ndarray | None:
+def _between_slices(node: Node, statistics: ActivationStatistics) -> np.ndarray | None:
     constants, y = [x for x in node.inputs if x.constant], node.y
     if len(constants) != 1 or max(constants[0].shape, default=1) != constants[0].size or constants[0].size == 1:
         return None
@@ -54,12 +53,5 @@ def _between_slices(node: Node, samples: Sequence[Activations]) -> np.ndarray | 
         return None
     if not y.is_output and all(reader.op not in ("Concat", "Reshape", "Transpose") for reader in y.consumers):
         return None  # inside a network, such a constant is a learnt gain or bias
-    before, after = (peaks[peaks > 0] for peaks in (_peaks(x, samples, axis), _peaks(y, samples, axis)))
+    before, after = (peaks[peaks > 0] for peaks in (statistics.of(x, axis).peak, statistics.of(y, axis).peak))
     return after if before.size and after.size and before.max() <= _RATIO * before.min() else None
-
-
-def _peaks(tensor: Tensor, samples: Sequence[Activations], axis: int | None = None) -> np.ndarray:
-    """The largest finite magnitude, of the whole or of each slice along an axis."""
-    others = tuple(other for other in range(tensor.rank) if other != axis)
-    sizes = (np.abs(sample.of(tensor)) for sample in samples)
-    return np.asarray(np.max([size.max(others, where=np.isfinite(size), initial=0) for size in sizes], 0))

@@ -1,62 +1,121 @@
 """Runs two models side by side, tensor by tensor, to see past their outputs."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from graphfix.errors import Unrunnable
-from graphfix.families import MOVEMENT_OPS, STEP_OPS
 from graphfix.files.inputs import Sample
-from graphfix.files.model import Model
 from graphfix.ir.evaluate import ancestors
 from graphfix.ir.graph import Graph
-from graphfix.ir.importer import import_chain
 from graphfix.ir.node import Node
 from graphfix.ir.runtime import Value
 from graphfix.ir.tensor import Tensor
 from graphfix.records.differences import Difference
 from graphfix.verify.activations import Activations
-from graphfix.verify.reference import observed
-from graphfix.verify.samples import is_lively
-from graphfix.verify.stress import stress_values
-from graphfix.verify.tolerance import error_between
+from graphfix.verify.liveness import is_non_constant
+from graphfix.verify.noise import Noise
+from graphfix.verify.reference import Subject
+from graphfix.verify.sensitivity import is_step
+from graphfix.verify.stand_ins import observed
+from graphfix.verify.tolerance import EXACT, MODEL, REWRITE, SLACK, Gap, explain
+from graphfix.verify.trials import stress_trials
 
 
 class _Side:
-    def __init__(self, graph: Graph, sample: Sample) -> None:
-        self.graph, self.sample = graph, sample
-        self.values = Activations(graph, sample)
-        computed = [y for node in graph.nodes for y in node.outputs if y.name and not y.constant]
-        self.tensors = {tensor.name: tensor for tensor in (*graph.inputs, *computed)}
+    """One model's tensors on one sample. Nothing is imported or computed until it is asked for."""
 
-    def outputs_given(self, forced: Mapping[str, Value]) -> dict[str, Value]:
-        values = Activations(self.graph, self.sample)
-        values.update({self.tensors[name]: value.astype(self.tensors[name].dtype) for name, value in forced.items()})
-        return {y.name: values.of(y) for y in self.graph.outputs}
+    def __init__(self, subject: Subject, sample: Sample) -> None:
+        self._subject, self._sample = subject, sample
+        self._given = set(sample)
+
+    @property
+    def graph(self) -> Graph:
+        return self._subject.graph
+
+    @cached_property
+    def values(self) -> Activations:
+        return Activations(self.graph, self._sample)
+
+    @cached_property
+    def observed(self) -> dict[str, Tensor]:
+        return observed(self.graph, self._sample)
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        computed = [y for node in self.graph.nodes for y in node.outputs if y.name and not y.constant]
+        return {tensor.name: tensor for tensor in (*self.graph.inputs, *computed)}
+
+    def tensor(self, name: str) -> Tensor:
+        return self.observed[name] if name in self.observed else self.tensors[name]
+
+    def value(self, name: str) -> Value:
+        return self.values.of(self.tensor(name))
+
+    def force(self, name: str, value: Value) -> None:
+        """From here on, the tensor has this value and no noise."""
+        self.values[self.tensors[name]] = value.astype(self.tensors[name].dtype)
+        self._given.add(name)
+
+    def draw(self, names: Sequence[str], seed: int, rounded_operands: bool) -> list[Value]:
+        wanted = [self.tensor(name) for name in names]
+        return Noise(wanted, self.values.of, lambda x: x.name in self._given, rounded_operands)(seed)
 
 
 class Lockstep:
-    def __init__(
-        self,
-        first: Model,
-        second: Sequence[Model],
-        shapes: Mapping[str, tuple[int, ...]],
-        sample: Sample,
-        tolerance: float,
-    ) -> None:
-        self._first, self._second = (_Side(import_chain(chain, shapes), sample) for chain in ([first], second))
-        self._tolerance = tolerance
+    def __init__(self, first: Subject, second: Subject, sample: Sample, noise_limit: float = math.inf) -> None:
+        self._subjects, self._sample, self._noise_limit = (first, second), sample, noise_limit
+        self._first, self._second = _Side(first, sample), _Side(second, sample)
 
-    def realign(self, everywhere: bool) -> None:
-        """Gives the second model the first one's values wherever the two agree: before each step, or everywhere."""
-        sensitive = {x.name for node in self._first.graph.nodes if everywhere or _is_step(node) for x in node.inputs}
-        for name, tensor in self._second.tensors.items():
-            if name in sensitive and tensor.dtype.kind == "f" and self._twin_agrees(name):
-                self._second.values[tensor] = self._first.values.of(self._first.tensors[name]).astype(tensor.dtype)
+    def anew(self) -> "Lockstep":
+        return Lockstep(*self._subjects, self._sample, self._noise_limit)
+
+    def gaps(
+        self, expected: Mapping[str, Value], actual: Mapping[str, Value], tolerance: float = MODEL, far: bool = False
+    ) -> dict[str, Gap]:
+        """How far these tensors are apart, with as much as both models' noise explains."""
+        gaps = {name: Gap(value, actual.get(name), tolerance, far) for name, value in expected.items()}
+        names = [name for name, gap in gaps.items() if not gap.closed]
+        for name in names:
+            gaps[name].slack, gaps[name].noise_limit = SLACK * min(gaps[name].typical, 1), self._noise_limit
+        explain(
+            [gaps[name] for name in names],
+            lambda seed: self._first.draw(names, seed, rounded_operands=False),
+            lambda seed: self._second.draw(names, seed, rounded_operands=True),
+        )
+        return gaps
 
     def outputs(self) -> dict[str, Value]:
-        return observed(self._second.graph, self._second.values, self._second.sample)
+        """The second model's."""
+        return {name: self._second.value(name) for name in self._second.observed}
+
+    def realign_ties(self) -> bool:
+        """Before each step, gives the second model the first one's values where only rounding parts the two."""
+        nodes = self._first.graph.nodes
+        return self._realign(
+            {x.name for node in nodes if is_step(node) or node.op == "TopK" for x in node.inputs}, EXACT
+        )
+
+    def realign_everywhere(self) -> bool:
+        """Gives the second model the first one's values wherever the two agree, so that no error can grow."""
+        return self._realign(self._first.tensors.keys() - self._first.observed.keys(), REWRITE)
+
+    def _realign(self, names: set[str], tolerance: float) -> bool:
+        """Returns whether there was anything to realign."""
+        for name, tensor in self._second.tensors.items():
+            if name not in names or name not in self._first.tensors or tensor.dtype.kind != "f":
+                continue
+            ours, theirs = self._first.value(name), self._second.value(name)
+            if ours.shape == theirs.shape:
+                apart = self.gaps({name: ours}, {name: theirs}, tolerance)[name].open_places
+                merged = ours.copy()
+                merged.flat[apart] = theirs.flat[apart]
+                self._second.force(name, merged)
+                if tolerance and not len(apart):
+                    self._first.force(name, ours)
+        return bool(names)
 
     def first_difference(self, outputs: Iterable[str]) -> Difference | None:
         """The earliest tensor of the first model, on the way to these outputs, that the second does not compute."""
@@ -76,58 +135,55 @@ class Lockstep:
         return _difference((named or suspects)[0]) if suspects else None
 
     def hidden_difference(self, dead_outputs: Iterable[str]) -> Difference | None:
-        """Compares the last lively tensors that both models name, then drives both from there with stress values."""
-        border: dict[str, Value] = {}
+        """Compares the last non-constant tensors that both models name, then drives both from there with stress."""
+        border: dict[Tensor, Value] = {}
 
         def beyond(node: Node) -> list[Tensor]:
             for x in node.inputs:
                 twin = self._second.tensors.get(x.name)
-                if (
-                    twin is not None
-                    and twin.shape == x.shape
-                    and not x.constant
-                    and is_lively(self._first.values.of(x))
-                ):
-                    border[x.name] = self._first.values.of(x)
-            return [x for x in node.inputs if x.name not in border and not x.constant]
+                shared = twin is not None and twin.shape == x.shape and not x.constant
+                if shared and (x.is_input or is_non_constant(self._first.values.of(x))):
+                    border[x] = self._first.values.of(x)
+            return [x for x in node.inputs if x not in border and not x.constant]
 
         names = [name for name in dead_outputs if name in self._first.tensors]
-        ancestors([self._first.tensors[name] for name in names], beyond)
-        if differing := [name for name in border if not self._twin_agrees(name)]:
+        tail = ancestors([self._first.tensors[name] for name in names], beyond)
+        if differing := self._differing([x.name for x in border]):
             return self.first_difference(differing)
-        for seed, gain in enumerate((1, 100)):
-            floats = {name: real for name, real in border.items() if real.dtype.kind == "f"}
-            forced = {
-                name: stress_values(self._first.tensors[name], real, 2 * (seed + index), infinite=False) * gain
-                for index, (name, real) in enumerate(floats.items())
-            }
+        floats = [x for x in border if x.dtype.kind == "f"]
+        if not floats:
+            return None
+        for trial in stress_trials(floats, border, tail, exact=False):
+            driven = self.anew()
+            for x, value in (trial.within_bounds() or trial).values.items():
+                driven._first.force(x.name, value)
+                driven._second.force(x.name, value)
             try:
-                expected = self._first.outputs_given(forced)
+                differing = driven._differing(names, trial.far)
             except Unrunnable:
                 continue
-            actual = self._second.outputs_given(forced)
-            for name in names:
-                if error_between(expected[name], actual[name]) > self._tolerance:
-                    return _difference(self._first.tensors[name])
+            if differing:
+                return _difference(self._first.tensors[differing[0]])
         return None
 
-    def _agree(self, ours: Tensor, theirs: Tensor) -> bool:
-        try:
-            return error_between(self._first.values.of(ours), self._second.values.of(theirs)) <= self._tolerance
-        except Unrunnable:
-            return False
-
-    def _twin_agrees(self, name: str) -> bool:
-        ours, theirs = self._first.tensors.get(name), self._second.tensors.get(name)
-        return ours is not None and theirs is not None and self._agree(ours, theirs)
+    def _differing(self, names: Sequence[str], far: bool = False) -> list[str]:
+        expected, actual = ({name: side.value(name) for name in names} for side in (self._first, self._second))
+        return [name for name, gap in self.gaps(expected, actual, far=far).items() if not gap.closed]
 
     def _is_computed_too(self, tensor: Tensor) -> bool:
-        """Other tools rename tensors, so one is also looked for by its values."""
-        if self._twin_agrees(tensor.name):
+        """Other tools rename tensors, so one is also looked for by its values. This only points to a place."""
+        twin = self._second.tensors.get(tensor.name)
+        if twin is not None and self._are_alike(tensor, twin):
             return True
         total = _total(self._first.values, tensor)
-        alike = [other for other, theirs in self._totals.items() if abs(theirs - total) <= 4 * self._tolerance * total]
-        return any(other.shape == tensor.shape and self._agree(tensor, other) for other in alike)
+        alike = [other for other, theirs in self._totals.items() if abs(theirs - total) <= 4 * MODEL * total]
+        return any(other.shape == tensor.shape and self._are_alike(tensor, other) for other in alike)
+
+    def _are_alike(self, ours: Tensor, theirs: Tensor) -> bool:
+        try:
+            return Gap(self._first.values.of(ours), self._second.values.of(theirs), MODEL).share <= MODEL
+        except Unrunnable:
+            return False
 
     @cached_property
     def _totals(self) -> dict[Tensor, float]:
@@ -140,12 +196,6 @@ def _total(values: Activations, tensor: Tensor) -> float:
     except Unrunnable:
         return np.nan
     return float(np.abs(value).sum(dtype=np.float64)) if tensor.dtype.kind in "biuf" else np.nan
-
-
-def _is_step(node: Node) -> bool:
-    if node.op == "Sigmoid":  # onnxruntime computes its tail in steps of 6e-8, which are all that a dead output holds
-        return all(reader.op in MOVEMENT_OPS for reader in node.y.consumers)
-    return node.op in STEP_OPS or (node.op == "Cast" and (node.y.dtype.kind != "f" or node.y.dtype.itemsize < 4))
 
 
 def _difference(tensor: Tensor) -> Difference:

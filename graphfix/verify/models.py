@@ -1,88 +1,105 @@
 """Compares a whole model with the original, end to end."""
 
 import math
-from collections.abc import Mapping, Sequence
-
-import numpy as np
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from graphfix.errors import Unrunnable
-from graphfix.files.inputs import Sample, declared_shape
+from graphfix.files.inputs import declared_shape
 from graphfix.files.model import Model
-from graphfix.ir.importer import import_chain
-from graphfix.ir.runtime import Value
+from graphfix.ir.seeds import seeded
 from graphfix.records.differences import OutputError
 from graphfix.records.findings import Comparison
+from graphfix.verify.liveness import Liveness
 from graphfix.verify.lockstep import Lockstep
-from graphfix.verify.reference import Reference, answers
-from graphfix.verify.tolerance import MODEL, REWRITE, error_between, tolerance_for
+from graphfix.verify.reference import Outputs, Reference, Subject
+from graphfix.verify.stand_ins import other_custom_operator
+from graphfix.verify.tolerance import MODEL, Gap
+
+# Where noise moves an output by more than this share, it would drown a real difference too.
+_DROWNING = 2e-2
+
+_NEAR_TIES = (
+    "A near-tie fell the other way in a step that rounds, ranks or selects. "
+    "The values before it are within rounding of each other, and given the same ones, the outputs agree."
+)
+_UNSTABLE = (
+    "The original's own outputs move by several percent when its roundings change in their last bits. "
+    "So the check rests on the stretches between the tensors inside."
+)
+_DEAD = (
+    "Output {} is constant, empty or NaN on the sample inputs, so the check rests on the tensors inside. "
+    "Give several real inputs with --inputs for a stronger one."
+)
 
 
-def compare_with(reference: Reference, chain: Sequence[Model], every_rewrite_checked: bool) -> Comparison:
-    """Where the rewrites were not checked one by one, what a dead output hides is looked for inside the graphs."""
+def compare_with(
+    reference: Reference,
+    chain: Sequence[Model],
+    every_rewrite_checked: bool,
+    indices: Iterable[int] | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Comparison:
+    """Goes through the samples, or those at these indices, and stops at the first on which the two differ.
+
+    Where the rewrites were not checked one by one, what a dead or noisy output hides is looked for inside the graphs.
+    """
     if reference.obstacle:
         return Comparison(obstacle=reference.obstacle)
     if mismatch := len(chain) == 1 and _port_mismatch(reference, chain[0]):
         return Comparison(obstacle=mismatch)
-    notes, first_difference = list(reference.notes), None
+    if custom := other_custom_operator(reference.model, chain, reference.stand_ins):
+        return Comparison(first_difference=custom, notes=reference.notes)
+
     # A model from elsewhere gets the allowance that the original gets. A model of ours must run as it stands.
-    graph = None if every_rewrite_checked else import_chain(chain, reference.shapes)
-    worst: dict[str, OutputError] = {}
+    second = Subject(seeded(chain, like=reference.model), reference.shapes, as_it_stands=every_rewrite_checked)
+    noise_limit = math.inf if every_rewrite_checked else _DROWNING
+    worst: dict[str, float] = {}
+    notes: dict[str, None] = {}
+    liveness, difference, failing_sample = Liveness(reference.model), None, None
+    index = 0
     try:
-        for sample, expected in zip(reference.samples, reference.outputs, strict=True):
-            errors = _errors(reference, expected, answers(chain, graph, sample)[0])
-            if _failing(errors):
-                unstable = _is_unstable(reference, sample, expected)
-                tolerance = tolerance_for(reference.dtypes, REWRITE if unstable else MODEL)
-                lockstep = Lockstep(reference.model, chain, reference.shapes, sample, tolerance)
-                lockstep.realign(everywhere=unstable)
-                errors = _errors(reference, expected, lockstep.outputs())
-                if failing := _failing(errors):
-                    first_difference = first_difference or lockstep.first_difference(failing)
-                else:
-                    notes.append(_UNSTABLE if unstable else _NEAR_TIES)
-            worst |= {e.name: e for e in errors if e.name not in worst or e.error > worst[e.name].error}
-        if dead := reference.dead_outputs:
-            notes.append(_DEAD.format(", ".join(map(repr, dead))))
-            if not _failing(list(worst.values())) and not every_rewrite_checked:
-                tolerance = tolerance_for(reference.dtypes, MODEL)
-                lockstep = Lockstep(reference.model, chain, reference.shapes, reference.samples[0], tolerance)
-                first_difference = lockstep.hidden_difference(dead)
+        for index in range(len(reference.samples)) if indices is None else indices:
+            progress(f"verifying the result on sample {index + 1} of {len(reference.samples)}")
+            sample = reference.samples[index]
+            expected = reference.outputs(index, sample)
+            liveness.add(expected)
+            lockstep = Lockstep(reference.original, second, sample, noise_limit)
+            gaps, note = _gaps(lockstep, expected, second.run(sample), stretch_by_stretch=not every_rewrite_checked)
+            worst |= {name: max(gap.error, worst.get(name, 0)) for name, gap in gaps.items()}
+            if failing := _open(gaps):
+                difference, failing_sample = lockstep.first_difference(failing), index
+                break
+            notes[note] = None
+        if failing_sample is None and liveness.dead:
+            notes[_DEAD.format(", ".join(map(repr, liveness.dead)))] = None
+            if not every_rewrite_checked:
+                lockstep = Lockstep(reference.original, second, reference.samples[0], noise_limit)
+                difference = lockstep.hidden_difference(liveness.dead)
     except Unrunnable as cause:
-        return Comparison(obstacle=f"onnxruntime cannot run the second model. {cause}")
-    return Comparison(list(worst.values()), first_difference, notes=list(dict.fromkeys(notes)))
+        return Comparison(obstacle=f"onnxruntime cannot run the second model. {cause}", sample=index)
+    outputs = [OutputError(name, error, MODEL) for name, error in worst.items()]
+    return Comparison(outputs, difference, notes=[*reference.notes, *filter(None, notes)], sample=failing_sample)
 
 
-_NEAR_TIES = (
-    "A near-tie fell the other way in a step that rounds, saturates, ranks or selects. "
-    "The tensors before such steps agree, and given the same ones, so do the outputs."
-)
-_UNSTABLE = (
-    "The original's own outputs move by about the tolerance when its inputs change in their last bit. "
-    "So the two were compared stretch by stretch, from one shared tensor to the next."
-)
-_DEAD = (
-    "Output {} is constant, empty or NaN on the sample inputs, so the check rests on the tensors inside. "
-    "Give real inputs with --inputs for a stronger one."
-)
+def _gaps(
+    lockstep: Lockstep, expected: Outputs, actual: Outputs, stretch_by_stretch: bool
+) -> tuple[dict[str, Gap], str]:
+    """Each output's gap, and a note if the outputs alone could not close them."""
+    gaps = lockstep.gaps(expected, actual)
+    if not _open(gaps):
+        return gaps, _UNSTABLE if any(gap.share > _DROWNING for gap in gaps.values()) else ""
+    attempts = [(Lockstep.realign_ties, _NEAR_TIES)]
+    if stretch_by_stretch:
+        attempts.append((Lockstep.realign_everywhere, _UNSTABLE))
+    for realign, note in attempts:
+        realigned = lockstep.anew()
+        if realign(realigned) and not _open(closer := realigned.gaps(expected, realigned.outputs())):
+            return closer, note
+    return gaps, ""
 
 
-def _errors(reference: Reference, expected: Mapping[str, Value], actual: Mapping[str, Value]) -> Sequence[OutputError]:
-    tolerance = tolerance_for(reference.dtypes, MODEL)
-    return [OutputError(name, error_between(value, actual.get(name)), tolerance) for name, value in expected.items()]
-
-
-def _failing(errors: Sequence[OutputError]) -> list[str]:
-    return [output.name for output in errors if output.error > output.tolerance]
-
-
-def _is_unstable(reference: Reference, sample: Sample, expected: Mapping[str, Value]) -> bool:
-    """Whether the original magnifies rounding so much, and so smoothly, that no end-to-end comparison can pass."""
-    nudged = {name: np.nextafter(value, np.inf) if value.dtype.kind == "f" else value for name, value in sample.items()}
-    try:
-        moved = _errors(reference, expected, answers([reference.model], None, nudged)[0])
-    except Unrunnable:
-        return False
-    return any(output.tolerance / 4 < output.error < math.inf for output in moved)
+def _open(gaps: Mapping[str, Gap]) -> list[str]:
+    return [name for name, gap in gaps.items() if not gap.closed]
 
 
 def _port_mismatch(reference: Reference, second: Model) -> str:

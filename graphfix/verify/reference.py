@@ -1,116 +1,123 @@
 """The original model's answers, against which the finished model is judged."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 
 from graphfix.errors import InputError, Unrunnable
 from graphfix.files.inputs import Sample
 from graphfix.files.model import Model
 from graphfix.ir.graph import Graph
-from graphfix.ir.runtime import Value, operand_key, run_model
-from graphfix.ir.tensor import UNKNOWN_TYPE, Variable
+from graphfix.ir.importer import import_chain
+from graphfix.ir.runtime import Runner, Value
+from graphfix.ir.seeds import seeded
 from graphfix.verify.activations import Activations
-from graphfix.verify.samples import candidate_samples, is_lively
-from graphfix.verify.stress import stress_values
+from graphfix.verify.liveness import Liveness
+from graphfix.verify.samples import seeded_samples
+from graphfix.verify.stand_ins import WithStandIns, observed, stand_ins_for
+
+Outputs = dict[str, Value]
+
+_STOOD_IN = (
+    "onnxruntime does not know the custom operator that gives {}. "
+    "Its type, its attributes and what goes into it were compared, and seeded values stood in for what comes out."
+)
 
 
-@dataclass
+class Subject:
+    """A model, or the parts of one, as one side of a comparison."""
+
+    def __init__(
+        self,
+        chain: Sequence[Model],
+        shapes: Mapping[str, tuple[int, ...]],
+        as_it_stands: bool = False,
+        repair: Callable[[Graph], object] = lambda _: None,
+    ) -> None:
+        """Unless it must run `as_it_stands`, a file that onnxruntime refuses is repaired and run node by node."""
+        self._chain, self._shapes, self._as_it_stands, self._repair = chain, shapes, as_it_stands, repair
+        self._runners = [Runner(model) for model in chain]
+        self.note = ""
+
+    @cached_property
+    def graph(self) -> Graph:
+        graph = import_chain(self._chain, self._shapes)
+        self._repair(graph)
+        return graph
+
+    def run(self, sample: Sample) -> Outputs:
+        outputs: Outputs = {}
+        try:
+            for runner in self._runners:
+                outputs |= runner(sample | outputs)
+        except Unrunnable as cause:
+            if self._as_it_stands:
+                raise
+            values = Activations(self.graph, sample)
+            outputs = {name: values.of(tensor) for name, tensor in observed(self.graph, sample).items()}
+            self.note = self.note or f"onnxruntime refuses the file as a whole, so it was run node by node. {cause}"
+        return outputs
+
+
 class Reference:
-    model: Model
-    shapes: Mapping[str, tuple[int, ...]]
-    dtypes: set[np.dtype]
-    samples: list[Sample] = field(default_factory=list)
-    outputs: list[dict[str, Value]] = field(default_factory=list)
-    obstacle: str = ""
-    """Why there are no outputs."""
-    notes: list[str] = field(default_factory=list)
+    """The samples, and the original's outputs for them. Those of the user's samples are not kept, but for the first."""
+
+    def __init__(
+        self,
+        model: Model,
+        graph: Graph,
+        given: Sequence[Sample],
+        thorough: bool = False,
+        repair: Callable[[Graph], object] = lambda _: None,
+    ) -> None:
+        """With none `given`, seeded samples are drawn until every output varies. If `thorough`, all of them are."""
+        self.model = model
+        self.shapes = {x.name: x.shape for x in graph.inputs}
+        self.original = Subject(seeded([model], like=model), self.shapes, repair=repair)
+        self.obstacle = ""
+        """Why there are no outputs."""
+        self._outputs: list[Outputs] = []
+        first = given[0] if given else next(seeded_samples(graph))
+        self.stand_ins = stand_ins_for(graph, first)
+        drawn = self._run([first] if given else seeded_samples(graph, thorough), thorough)
+        self.samples: Sequence[Sample] = WithStandIns(given or drawn or [first], self.stand_ins)
+        if self._outputs:
+            self.obstacle = ""
+        elif any(node.custom_domains for node in graph.nodes):
+            self.obstacle = f"onnxruntime cannot run the original. {self.obstacle}"
+        else:
+            raise InputError(f"onnxruntime cannot run the model. Check it, and its input shapes. {self.obstacle}")
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [self.original.note] if self.original.note else []
+        if self.stand_ins:
+            notes.append(_STOOD_IN.format(", ".join(map(repr, self.stand_ins))))
+        return notes
 
     @property
     def expected(self) -> list[Value]:
         """The outputs for the first sample."""
-        return list(self.outputs[0].values())
+        return list(self._outputs[0].values())
 
-    @property
-    def dead_outputs(self) -> list[str]:
-        names = [port.name for port in self.model.skeleton.graph.output] if self.outputs else ()
-        return [name for name in names if not any(is_lively(outputs[name]) for outputs in self.outputs)]
-
-
-def take_reference(model: Model, graph: Graph, given: Sequence[Sample]) -> Reference:
-    """Runs the original on the user's samples, or on seeded ones until every output has come alive."""
-    dtypes = {y.dtype for node in graph.nodes for y in node.outputs if not y.constant}
-    reference = Reference(model, {x.name: x.shape for x in graph.inputs}, dtypes)
-    first: Sample | None = None
-    for inputs in given or candidate_samples(graph):
-        stand_ins = _stand_ins(graph, inputs)
-        sample = inputs | stand_ins
-        first = sample if first is None else first
+    def outputs(self, index: int, sample: Sample) -> Outputs:
+        if index < len(self._outputs):
+            return self._outputs[index]
         try:
-            outputs, note = answers([model], graph, sample)
+            return self.original.run(sample)
         except Unrunnable as cause:
-            reference.obstacle = reference.obstacle or str(cause)
-            if given:
-                reference.outputs.clear()
+            raise InputError(f"onnxruntime cannot run the model on sample {index + 1}. {cause}") from None
+
+    def _run(self, candidates: Iterable[Sample], thorough: bool) -> list[Sample]:
+        """Returns those that the original could run."""
+        samples, liveness = [], Liveness(self.model)
+        for sample in candidates:
+            try:
+                self._outputs.append(self.original.run(sample | self.stand_ins))
+            except Unrunnable as cause:
+                self.obstacle = self.obstacle or str(cause)
+                continue
+            samples.append(sample)
+            liveness.add(self._outputs[-1])
+            if not thorough and not liveness.dead:
                 break
-            continue
-        reference.samples.append(sample)
-        reference.outputs.append(outputs)
-        reference.notes = [note] * bool(note) + [_STOOD_IN.format(", ".join(map(repr, stand_ins)))] * bool(stand_ins)
-        if not given and not reference.dead_outputs:
-            break
-    if reference.outputs:
-        reference.obstacle = ""
-        return reference
-    if not any(node.custom_domains for node in graph.nodes):
-        raise InputError(f"onnxruntime cannot run the model. Check it, and its input shapes. {reference.obstacle}")
-    reference.samples = [first or {}]
-    reference.obstacle = f"onnxruntime cannot run the original. {reference.obstacle}"
-    return reference
-
-
-def answers(chain: Sequence[Model], graph: Graph | None, sample: Sample) -> tuple[dict[str, Value], str]:
-    """The outputs of these models, run in turn, and a note if they had to be computed node by node on the graph."""
-    try:
-        outputs: dict[str, Value] = {}
-        for model in chain:
-            outputs |= run_model(model, sample | outputs)
-        return outputs, ""
-    except Unrunnable as cause:
-        if graph is None:
-            raise
-        note = f"onnxruntime refuses the file as a whole, so it was run node by node. {cause}"
-        return observed(graph, Activations(graph, sample), sample), note
-
-
-def observed(graph: Graph, values: Activations, sample: Sample) -> dict[str, Value]:
-    """What `run_model` would give, from the activations."""
-    replaced = [node for node in graph.nodes if node.domain and node.y.name in sample]
-    operands = {
-        operand_key(node.y.name, i): values.of(x) for node in replaced for i, x in enumerate(node.inputs) if x.name
-    }
-    return {y.name: values.of(y) for y in graph.outputs} | operands
-
-
-_STOOD_IN = (
-    "onnxruntime does not know the custom operator that gives {}. "
-    "What goes into it was compared, and seeded values stood in for what comes out."
-)
-
-
-def _stand_ins(graph: Graph, inputs: Sample) -> Sample:
-    """Values for the outputs of custom operators that cannot be run, where the file declares their types."""
-    found: Sample = {}
-    custom = [node for node in graph.nodes if node.domain]
-    values = Activations(graph, inputs)
-    for node in custom:
-        outputs = [y for y in node.outputs if y.name]
-        try:
-            values.of(outputs[0])
-        except Unrunnable:
-            if node.y.name and all(y.dtype != UNKNOWN_TYPE and (y.ranked or not y.consumers) for y in outputs):
-                for y in outputs:
-                    sized = Variable(y.name, y.dtype, tuple(map(abs, y.shape)))
-                    values[y] = found[y.name] = stress_values(sized, None, 2 * len(found), infinite=False)
-    return found
+        return samples

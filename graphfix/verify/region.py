@@ -1,28 +1,16 @@
-"""Checks one rewrite: the nodes that it replaces against those that replace them, on the same values."""
+"""What one rewrite spans: the nodes that it replaces, those that replace them, and the tensors that enter both."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
-from graphfix.errors import Unrunnable
 from graphfix.families import MOVEMENT_OPS
-from graphfix.ir.evaluate import ancestors, execute, value_in
+from graphfix.ir.evaluate import ancestors
 from graphfix.ir.node import Node
-from graphfix.ir.runtime import Value
 from graphfix.ir.tensor import Constant, Tensor
-from graphfix.verify.activations import Activations
-from graphfix.verify.stress import stress_values
-from graphfix.verify.tolerance import EXACT, REWRITE, error_between, tolerance_for
+from graphfix.verify.tolerance import EXACT, REWRITE
 
 _REACH = 16
-_FEW_VALUES = 256
-
-
-class Mismatch(Exception):
-    """A rewrite computes something else, or could not be shown to compute the same."""
 
 
 @dataclass
@@ -61,65 +49,9 @@ class Region:
 
     @cached_property
     def tolerance(self) -> float:
-        tensors = [tensor for node in (*self.before, *self.after) for tensor in node.tensors]
-        floats = {tensor.dtype for tensor in tensors if tensor.dtype.kind == "f"}
-        if len(floats) <= 1 and all(
-            n.op in MOVEMENT_OPS and n.attr("reduction", "none") == "none" for n in self.before
-        ):
-            return EXACT
-        return tolerance_for((tensor.dtype for tensor in tensors), REWRITE)
-
-    def verify(self, samples: Sequence[Activations]) -> float:
-        """The largest error. Raises Mismatch if it is past the tolerance."""
-        errors, obstacle = [], ""
-        fixed = {x: x.values for x in self.roots if isinstance(x, Constant)}
-        real: dict[Tensor, Value] = {}
-        for activations in samples:
-            try:
-                real = {x: activations.of(x) for x in self.roots if x not in fixed}
-                error, values = self._compare(fixed | real, "the sample input")
-            except Unrunnable as cause:
-                obstacle = str(cause)
-                continue
-            errors.append(error)
-            activations.update({y: values[y] for node in self.after for y in node.outputs if y.name})
-        for stressed in self._stressed(real):
-            try:
-                errors.append(self._compare(fixed | stressed, "stress values")[0])
-            except Unrunnable as cause:  # an index out of range, say: the original has no answer there
-                obstacle = str(cause)
-        if not errors:
-            raise Mismatch(f"it could not be checked, as onnxruntime cannot run the original: {obstacle}")
-        return max(errors)
-
-    def _compare(self, values: dict[Tensor, Value], label: str) -> tuple[float, dict[Tensor, Value]]:
-        execute(self.before, values)
-        try:
-            execute(self.after, values)
-        except Unrunnable as cause:
-            raise Mismatch(f"onnxruntime cannot run its result on {label}: {cause}") from None
-        exact = self.tolerance == EXACT
-        error = max(error_between(values[old], value_in(values, new), exact) for old, new in self.replacements.items())
-        if not error <= self.tolerance:
-            amount = f"by {error:.2g}, and the tolerance is {self.tolerance:g}" if math.isfinite(error) else "outright"
-            raise Mismatch(f"on {label}, its result differs {amount}")
-        return error, values
-
-    def _stressed(self, real: Mapping[Tensor, Value]) -> Iterator[dict[Tensor, Value]]:
-        static = all(node.static for node in self.before)
-        # Where shapes are open, integers may be sizes, and those must stay as they are.
-        kinds = "fbiu" if static else "fb"
-        free = [x for x in self.roots if not x.constant and x.dtype.kind in kinds and (x in real or x.static)]
-        kept = [x for x in self.roots if x not in free and not isinstance(x, Constant)]
-        if not free or self.node.y.constant or not all(x.constant or (x in real and not x.container) for x in kept):
-            return
-        fewest = min(np.size(real[x]) if x in real else x.size for x in free)
-        for draw in range(4 if fewest < _FEW_VALUES else 1):
-            values = {x: x.values if x.constant else real[x] for x in kept}
-            for index, x in enumerate(free):
-                seed = 2 * (index + draw // 2 * len(free)) + draw % 2
-                values[x] = stress_values(x, real.get(x), seed, infinite=self.tolerance == EXACT)
-            yield values
+        floats = {t.dtype for node in (*self.before, *self.after) for t in node.tensors if t.dtype.kind == "f"}
+        moves_data = all(node.op in MOVEMENT_OPS and node.attr("reduction", "none") == "none" for node in self.before)
+        return EXACT if moves_data and len(floats) <= 1 else REWRITE
 
 
 def _made_by(node: Node, producers: set[Node]) -> list[Tensor]:

@@ -8,16 +8,21 @@ from graphfix.families import MOVEMENT_OPS
 from graphfix.files.inputs import Sample
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
-from graphfix.ir.runtime import Value
 from graphfix.ir.tensor import Tensor
+from graphfix.verify.stress import landmarks_of
 
 # For floats, then for integers that index nothing. Masks, say, make sense only with the later ones.
 _RANGES = [((-1, 1), (0, 8)), ((0, 1), (0, 2)), ((0, 255), (1, 2))]
+_FURTHEST_LANDMARK = 1e4  # larger ones are masks
 
 
-def candidate_samples(graph: Graph) -> Iterator[Sample]:
-    """Samples to try in turn, until one gives lively outputs."""
-    for seed, (floats, integers) in enumerate(_RANGES):
+def seeded_samples(graph: Graph, past_constants: bool = False) -> Iterator[Sample]:
+    """Samples to try in turn. With `past_constants`, the last has values beyond the model's own bounds and offsets."""
+    ranges: list[tuple[tuple[float, float], tuple[int, int]]] = [*_RANGES]
+    if past_constants:
+        reach = 4 * max([1, *(size for size in landmarks_of(graph.nodes) if size <= _FURTHEST_LANDMARK)])
+        ranges.append(((-reach, reach), (0, 2)))
+    for seed, (floats, integers) in enumerate(ranges):
         random = np.random.default_rng(seed)
         sample = {}
         values: np.ndarray
@@ -31,15 +36,6 @@ def candidate_samples(graph: Graph) -> Iterator[Sample]:
                 values = floats[0] + (floats[1] - floats[0]) * random.random(x.shape, np.float32)
             sample[x.name] = np.asarray(values).astype(x.dtype)
         yield sample
-
-
-def is_lively(output: Value) -> bool:
-    """Whether a wrong result could show in this output: it is not empty, all NaN or one value throughout."""
-    if not isinstance(output, np.ndarray) or output.dtype.kind not in "biuf":
-        return True
-    if output.size == 0 or np.isnan(output).mean() > 0.25:
-        return False
-    return output.size == 1 or bool((output != output.flat[0]).any())
 
 
 def _table_rows(indices: Tensor) -> int:

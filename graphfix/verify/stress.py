@@ -1,40 +1,87 @@
-"""Seeded values that real activations may never show: both signs, zeros, ties, and some far from zero."""
+"""Seeded values that the samples may never show, but that other inputs will."""
 
+import math
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
 
+from graphfix.families import BROADCASTING_OPS, UNARY_OPS
 from graphfix.files.weights import Array
-from graphfix.ir.bounds import bounds
-from graphfix.ir.tensor import Tensor
+from graphfix.ir.node import Node
 
-_PERIOD = 65521  # a prime, so that the pattern lines up with no axis
+PERIOD = 65521  # a prime, so that a repeated pattern lines up with no axis
+_MOST_LANDMARKS = 16
+_FURTHEST = 1e30
+# Multiples of a landmark: on it, beside it, and well past it.
+_AROUND = np.array([1, 1, 1, 1 - 2**-10, 1 + 2**-10, 0.5, 2, 3, 17])
 
 
-def stress_values(tensor: Tensor, real: Array | None, seed: int, infinite: bool) -> Array:
-    """`infinite` mixes in Inf and NaN, which a rewrite that only moves data must carry and must not spread."""
-    shape = tensor.shape if real is None else real.shape
-    size, start = int(np.prod(shape)), seed // 2 * 7919 % _PERIOD
-    pool = _pool(infinite and tensor.dtype.kind == "f")
-    values = pool[start : start + size] if size <= _PERIOD else np.resize(pool[start : start + _PERIOD], size)
-    values = (-values if seed % 2 else values).reshape(shape)
-    if tensor.dtype.kind == "b":
-        return np.asarray(values > 0)
-    if tensor.dtype.kind in "iu":
-        # Integers are mostly indices, so they stay about as large as the real ones.
-        reach = max(int(np.abs(real).max()), 3) if real is not None and real.size else 3
-        low, high = bounds(tensor)
-        low, high = max(low, -reach, -(1 << 30)), min(high, reach, 1 << 30)
-        if low > high:
-            low = high = bounds(tensor)[0]
-        return np.asarray((values * 1009).astype(np.int64) % int(high - low + 1) + int(low)).astype(tensor.dtype)
-    return np.asarray(values, tensor.dtype)
+def repeated(pattern: Array, start: int, shape: tuple[int, ...]) -> Array:
+    """The pattern from `start` on, over and over."""
+    size, start = math.prod(shape), start % len(pattern)
+    if start + size <= len(pattern):
+        return pattern[start : start + size].reshape(shape)
+    return np.tile(pattern, (start + size) // len(pattern) + 1)[start : start + size].reshape(shape)
+
+
+def ordinary(shape: tuple[int, ...], seed: int, infinite: bool = False) -> Array:
+    """Both signs, zeros, ties and some far from zero. An odd seed gives the negation of the even one before it.
+
+    `infinite` mixes in Inf and NaN, which a rewrite that only moves data must carry and must not spread.
+    """
+    values = repeated(_pool(infinite), seed // 2 * 7919, shape)
+    return np.asarray(-values) if seed % 2 else values
+
+
+def pixels(shape: tuple[int, ...], seed: int) -> Array:
+    return repeated(_whole_numbers(0, 255), seed * 7919, shape)
+
+
+def whole_numbers(shape: tuple[int, ...], seed: int) -> Array:
+    return repeated(_whole_numbers(-9, 9), seed * 7919, shape)
+
+
+def mask(shape: tuple[int, ...], seed: int) -> Array:
+    """Zeros and ones, in long runs that fill a window and then at random."""
+    values = repeated(_whole_numbers(0, 1), seed * 7919, shape).flatten()
+    values[: len(values) // 2] = 1
+    values[len(values) // 2 : len(values) * 3 // 4] = 0
+    return values.reshape(shape)
+
+
+def around(landmarks: Array, shape: tuple[int, ...], seed: int) -> Array:
+    """On, beside and past each of these sizes, with either sign."""
+    values = np.outer(landmarks, [*_AROUND, *-_AROUND]).ravel()
+    order = np.random.default_rng(seed).permutation(len(values) * 7 + 1) % len(values)
+    return repeated(values[order], 0, shape)
+
+
+def landmarks_of(nodes: Iterable[Node]) -> Array:
+    """The sizes at which these nodes' constants come into play: bounds, offsets, and what a scale brings to 1."""
+    found: list[float] = []
+    for node in nodes:
+        if node.op not in UNARY_OPS and node.op not in BROADCASTING_OPS:
+            continue
+        sizes = [abs(value) for value in node.attrs.values() if isinstance(value, float)]
+        for x in node.inputs:
+            if x.constant and x.size and x.dtype.kind in "iuf":
+                values = x.values.astype(np.float64) if x.size == 1 else x.values
+                sizes += [abs(float(value)) for value in (values.min(), values.max(), values.flat[0])]
+        sizes = [size for size in sizes if 0 < size < math.inf]
+        found += sizes
+        if node.op in ("Mul", "Div"):
+            found += [1 / size for size in sizes]
+    ordered = np.unique(np.clip(found, 1 / _FURTHEST, _FURTHEST))
+    if len(ordered) <= _MOST_LANDMARKS:
+        return ordered
+    return np.take(ordered, np.linspace(0, len(ordered) - 1, _MOST_LANDMARKS).astype(int))
 
 
 @cache
 def _pool(infinite: bool) -> Array:
     random = np.random.default_rng(0)
-    values, kind = 2 * random.standard_normal(_PERIOD, np.float32), random.random(_PERIOD, np.float32)
+    values, kind = 2 * random.standard_normal(PERIOD, np.float32), random.random(PERIOD, np.float32)
     values[kind < 0.1] = 0
     ties, far = (kind > 0.1) & (kind < 0.25), kind > 0.9
     values[ties] = np.round(values[ties] * 2) / 2
@@ -42,6 +89,12 @@ def _pool(infinite: bool) -> Array:
     if infinite:
         values[(kind > 0.3) & (kind < 0.35)] = np.inf
         values[(kind > 0.35) & (kind < 0.4)] = np.nan
-    pool = np.concatenate([values, values])
-    pool.flags.writeable = False
-    return pool
+    values.flags.writeable = False
+    return values
+
+
+@cache
+def _whole_numbers(low: int, high: int) -> Array:
+    values = np.random.default_rng(high).integers(low, high + 1, PERIOD).astype(np.float32)
+    values.flags.writeable = False
+    return values

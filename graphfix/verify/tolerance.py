@@ -1,8 +1,12 @@
-"""How far apart two results are, measured so that large values cannot hide errors in small ones."""
+"""Decides whether two results are the same but for rounding.
+
+A value may be off by a small share of itself, and by a few times the rounding noise that this very value carries.
+Its neighbours earn it nothing, so a mask or a large box beside it cannot hide an error.
+"""
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,38 +16,137 @@ from graphfix.ir.runtime import Value
 EXACT = 0.0
 REWRITE = 1e-4
 MODEL = 1e-3
-HALF_PRECISION = 2e-2
 
-_FEWEST_IN_A_SLICE = 8
-_SAMPLED = 4096
-_ROUNDINGS = 4
-# As shares of a tensor's mean: what cancellation leaves of a zero, and what cannot be told from such remains.
-_ROUNDING = _ROUNDINGS * float(np.finfo(np.float32).eps)
-_NOISE = 4 * _ROUNDING
+SLACK = 1e-4
+"""The most that the new nodes' own rounding may add, as a share of a typical value, or of 1 if that is less."""
 
+_NOISE_MULTIPLE = 4
+_UNDERFLOW = 1e-35
+_SAMPLED = 1024
+_MOST_ROUNDS = 10
+# After these rounds, more draws will not explain a gap that is still so many times the noise.
+_SURE_ROUNDS, _FAR_BEYOND = 3, 1000
 
-def tolerance_for(dtypes: Iterable[np.dtype[Any]], usual: float) -> float:
-    return HALF_PRECISION if any(dtype.name in ("float16", "bfloat16") for dtype in set(dtypes)) else usual
-
-
-def error_between(expected: Value, actual: Value, exact: bool = False) -> float:
-    """The largest error, relative to each value and the size of its neighbours. Infinite if no tolerance would do."""
-    if isinstance(expected, list | dict) or expected is None:
-        return _between_containers(expected, actual, exact)
-    if not isinstance(actual, np.ndarray) or expected.shape != actual.shape:
-        return math.inf
-    if _identical(expected, actual):
-        return 0.0
-    if expected.dtype.kind in "biuOUS":
-        return math.inf
-    error = float(_errors(expected, actual, 0 if exact else _ROUNDING).max())
-    return math.inf if math.isnan(error) else max(error, 0.0)
+Draw: TypeAlias = Callable[[int], Sequence[Value]]
+"""For a seed, the compared values as they come out when every operation rounds another way."""
 
 
-def share_beyond(expected: Array, actual: Array, tolerance: float, precision: str) -> float:
-    """The share of the values whose error is past the tolerance, where `actual` was computed in that float type."""
-    errors = _errors(expected, actual, _ROUNDINGS * float(np.finfo(precision).eps))
-    return float((errors > tolerance).mean()) if expected.size else 0.0
+class Gap:
+    """The distance between two values of a tensor. Its suspects are the elements that the tolerance does not cover."""
+
+    def __init__(self, expected: Value, actual: Value, tolerance: float, finite_only: bool = False) -> None:
+        """With `finite_only`, elements where the expected value has overflowed do not count."""
+        self.tolerance = tolerance
+        (self._layout, want), (layout, have) = _flattened(expected), _flattened(actual)
+        self.identical = self._layout == layout and _identical(want, have)
+        self.incomparable = not self.identical and (self._layout != layout or want.dtype.kind in "biuOUS")
+        if self.identical or self.incomparable:
+            want = have = np.empty(0, np.float32)
+        want, have = _widened(want), _widened(have)
+        self.typical = _typical(want)
+        with np.errstate(all="ignore"):
+            distance, size = np.abs(want - have), np.abs(want)
+            suspects = np.flatnonzero(~(distance - tolerance * size <= 0))
+            distance[suspects] = 0
+            self._covered = float(np.nan_to_num(np.fmax.reduce(distance / (size + self.typical), initial=0)))
+        want, have = want[suspects].astype(np.float64), have[suspects].astype(np.float64)
+        differ = (want != have) & ~(np.isnan(want) & np.isnan(have))
+        if finite_only:
+            differ &= np.isfinite(want)
+        self.identical |= not (self.incomparable or self._covered or differ.any())
+        self._places, self._want, self._have = suspects[differ], want[differ], have[differ]
+        self._size = np.nan_to_num(np.abs(self._want), posinf=0)
+        self._distance = np.nan_to_num(np.abs(self._want - self._have), nan=np.inf, posinf=np.inf)
+        self._old_noise, self._new_noise = np.zeros((2, len(self._places)))
+        self.slack = 0.0
+        """The most that the new nodes' noise excuses."""
+        self.noise_limit = math.inf
+        """The most that the old nodes' noise excuses, as a share of the value and a typical one."""
+
+    @property
+    def closed(self) -> bool:
+        return not self.incomparable and not self._failing.any()
+
+    @property
+    def error(self) -> float:
+        """The largest error that noise does not explain. It is past the tolerance just if the gap is not closed."""
+        if self.incomparable:
+            return math.inf
+        excess, failing = np.maximum(self._distance - self._allowance, 0), self._failing
+        with np.errstate(all="ignore"):
+            if failing.any():
+                return float((excess[failing] / self._size[failing]).max())
+            return max(self._covered, float((excess / (self._size + self.typical)).max(initial=0)))
+
+    @property
+    def share(self) -> float:
+        """The largest distance as a share of the value and a typical one, whatever its cause."""
+        if self.incomparable:
+            return math.inf
+        return max(self._covered, float((self._distance / (self._size + self.typical)).max(initial=0)))
+
+    @property
+    def open_places(self) -> Array:
+        """The flat indices of the elements that are too far off."""
+        return np.extract(self._failing, self._places)
+
+    def is_within(self, noise_multiple: float) -> bool:
+        """Whether so many times both sides' noise would cover it, with no limit on either."""
+        noise = noise_multiple * (self._old_noise + self._new_noise)
+        return not self.incomparable and bool((self._distance <= self._fixed_allowance + noise).all())
+
+    def needs_only_slack(self) -> bool:
+        return bool((self._distance <= self._fixed_allowance + self.slack).all())
+
+    def add_noise(self, drawn: Value, old: bool) -> None:
+        layout, values = _flattened(drawn)
+        if layout != self._layout or not len(self._places):
+            return
+        noise, centre = (self._old_noise, self._want) if old else (self._new_noise, self._have)
+        with np.errstate(all="ignore"):
+            moved = np.nan_to_num(np.abs(values[self._places].astype(np.float64) - centre), posinf=0)
+        np.maximum(noise, _NOISE_MULTIPLE * moved, out=noise)
+
+    @property
+    def _fixed_allowance(self) -> Array:
+        return np.asarray(self.tolerance * self._size + (_UNDERFLOW if self.tolerance else 0))
+
+    @property
+    def _allowance(self) -> Array:
+        old = np.minimum(self._old_noise, self.noise_limit * (self._size + self.typical))
+        return np.asarray(old + np.minimum(self._new_noise, self.slack) + (_UNDERFLOW if self.tolerance else 0))
+
+    @property
+    def _failing(self) -> Array:
+        return np.asarray(self._distance > self._allowance + self.tolerance * self._size)
+
+
+def explain(gaps: Sequence[Gap], old: Draw, new: Draw) -> bool:
+    """Measures the noise of the old and the new nodes until it closes the gaps, or clearly will not."""
+    if any(gap.incomparable for gap in gaps):
+        return False
+    sides = [(old, True), (new, False)]
+    if all(gap.needs_only_slack() for gap in gaps):
+        sides.reverse()  # the new nodes are mostly the fewer
+    for seed in range(_MOST_ROUNDS):
+        if seed >= _SURE_ROUNDS and not all(gap.is_within(_FAR_BEYOND) for gap in gaps):
+            break
+        for draw, is_old in sides if seed else sides[:1]:
+            if all(gap.closed for gap in gaps):
+                return True
+            for gap, drawn in zip(gaps, draw(seed), strict=True):
+                gap.add_noise(drawn, is_old)
+    return all(gap.closed for gap in gaps)
+
+
+def _flattened(value: Any) -> tuple[Any, Array]:
+    """How a tensor, sequence or map is laid out, and all its elements."""
+    if isinstance(value, dict):
+        return sorted(value), np.array([value[key] for key in sorted(value)])
+    if isinstance(value, list):
+        parts = [_flattened(item) for item in value]
+        return [layout for layout, _ in parts], np.concatenate([items for _, items in parts] or [np.empty(0)])
+    return (None, np.empty(0)) if value is None else (value.shape, value.ravel())
 
 
 def _identical(expected: Array, actual: Array) -> bool:
@@ -53,52 +156,13 @@ def _identical(expected: Array, actual: Array) -> bool:
     return np.array_equal(expected, actual)
 
 
-def _errors(expected: Array, actual: Array, rounding: float) -> Array:
-    want, have = (array.astype(np.promote_types(array.dtype, np.float32), copy=False) for array in (expected, actual))
-    with np.errstate(all="ignore"):
-        gap = np.abs(want - have)
-        if not np.isfinite(gap.max()):
-            same = (want == have) | (np.isnan(want) & np.isnan(have))
-            gap = np.where(same, 0, np.nan_to_num(gap, nan=np.inf, posinf=np.inf))
-            want = np.where(np.isfinite(want), want, 0)
-        if not gap.any():
-            return np.asarray(gap)
-        size = np.abs(want)
-        mean = float(size.mean(dtype=np.float64))
-        return np.asarray((gap - rounding * mean) / (size + _local_scale(size, mean)))
+def _widened(values: Array) -> Array:
+    return values.astype(np.float64 if values.itemsize > 4 else np.float32, copy=False)
 
 
-def _between_containers(expected: Any, actual: Any, exact: bool) -> float:
-    if type(expected) is not type(actual) or len(expected or ()) != len(actual or ()):
-        return math.inf
-    if isinstance(expected, dict):
-        want, have = (np.array([entries.get(key) for key in expected]) for entries in (expected, actual))
-        return error_between(want, have)
-    return max((error_between(a, b, exact) for a, b in zip(expected or (), actual or (), strict=True)), default=0.0)
-
-
-def _local_scale(size: Array, mean: float) -> Array | float:
-    """For each element, the mean size of the smallest row, column or channel through it."""
-    if not mean:
-        return 1e-3
-    scale: Any = mean
-    axes = [axis for axis, length in enumerate(size.shape) if length > 1]
-    for axis in axes:
-        if size.size // size.shape[axis] < _FEWEST_IN_A_SLICE:
-            scale = np.minimum(scale, _small_value(size, mean))
-            continue
-        others = tuple(other for other in range(size.ndim) if other != axis)
-        means = size.mean(others, keepdims=True, dtype=np.float64 if mean > 1e20 else None)
-        if means.min() < mean / 100:
-            # A slice that a Relu has nearly emptied holds the remains of large values, not small ones.
-            emptied = np.count_nonzero(size > _NOISE * mean, others, keepdims=True) * 2 < size.size // size.shape[axis]
-            means = np.where(emptied, np.maximum(means, mean / 100), means)
-        scale = np.minimum(scale, means)
-    return scale  # type: ignore[no-any-return]
-
-
-def _small_value(size: Array, mean: float) -> float:
-    present = size[size > _NOISE * mean]
-    if len(present) > _SAMPLED:
-        present = present[np.random.default_rng(0).integers(len(present), size=_SAMPLED)]
-    return float(np.sort(present)[len(present) // 10]) if len(present) else mean
+def _typical(values: Array) -> float:
+    """The median size of the finite values that are not zero."""
+    stride = len(values) // _SAMPLED | 1
+    sizes = np.abs(values[::stride])
+    sizes = np.sort(sizes[(sizes > 0) & (sizes < np.inf)])
+    return float(sizes[len(sizes) // 2]) if len(sizes) else 1.0

@@ -4,7 +4,11 @@ from support import FIXTURES
 
 import graphfix
 from graphfix.testing import model, weights
-from graphfix.verify.tolerance import MODEL, error_between
+from graphfix.verify.tolerance import MODEL, Gap
+
+
+def error_between(expected, actual):
+    return Gap(expected, actual, MODEL).error
 
 
 def chain(gain, names="abc", offset=0.0):

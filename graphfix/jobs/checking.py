@@ -1,0 +1,56 @@
+"""The two jobs that write no model: a check against a target, and a comparison with another model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from graphfix.files.inputs import Sample
+from graphfix.files.model import Model
+from graphfix.ir.importer import import_graph
+from graphfix.ir.part import Part
+from graphfix.jobs.drafting import blockers_of
+from graphfix.jobs.request import Request
+from graphfix.records.blockers import Blocker
+from graphfix.results import Check, Comparison
+from graphfix.rewrite.blockers import file_blockers
+from graphfix.rewrite.opset import UPGRADE
+from graphfix.rewrite.rewriter import Rewriter
+from graphfix.split.ranges import mixed_scales
+from graphfix.verify.activations import Activations
+from graphfix.verify.models import compare_with
+from graphfix.verify.reference import Reference
+from graphfix.verify.samples import seeded_samples
+from graphfix.verify.statistics import ActivationStatistics
+
+
+def check(request: Request) -> Check:
+    target, passes = request.target, request.passes
+    graph = import_graph(request.original, request.shapes)
+    rewriter = Rewriter(graph, target)
+    if request.samples:
+        rewriter.given, rewriter.statistics = request.samples, ActivationStatistics(graph, request.samples, ())
+
+    def refused() -> dict[str, Blocker]:
+        return {b.node: b for b in blockers_of(Part(graph.nodes, graph.inputs, graph.outputs), rewriter)}
+
+    found = refused()
+    rewriter.repair(passes)
+    # Limits are written for the working opset, so some show only there.
+    rewriter.run_to_fixpoint([step for step in passes if step.any_opset])
+    found = refused() | found
+    rewriter.run_to_fixpoint(passes)
+    lasting, mixing = refused(), []
+    if target.quantizes:
+        seeded = next(seeded_samples(graph))
+        statistics = rewriter.statistics or ActivationStatistics(graph, [seeded], [Activations(graph, seeded)])
+        mixing = [scales for _, scales in mixed_scales(graph, statistics)]
+    fixed = []
+    for blocker in found.values():
+        if blocker.node not in lasting:
+            name = rewriter.journal.fixed_by.get(blocker.node, UPGRADE.name)
+            fixed.append(replace(blocker, fixed_by=name, advice=f"The pass {name} fixes it."))
+    return Check(target, [*file_blockers(request.original, target), *fixed, *lasting.values()], mixing)
+
+
+def compare(first: Model, second: Model, shapes: Mapping[str, tuple[int, ...]], given: Sequence[Sample]) -> Comparison:
+    reference = Reference(first, import_graph(first, shapes), given, thorough=True)
+    return Comparison(**vars(compare_with(reference, [second], every_rewrite_checked=False)))

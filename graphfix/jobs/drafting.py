@@ -1,0 +1,166 @@
+"""Rewrites the graph, splits it if asked, and exports the parts. The whole is yet to be verified."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from graphfix.errors import InputError, unknown
+from graphfix.files.model import Model
+from graphfix.ir.graph import Graph
+from graphfix.ir.importer import import_graph
+from graphfix.ir.node import Node
+from graphfix.ir.part import Part
+from graphfix.jobs.request import Request
+from graphfix.records.blockers import Blocker, MixedScale
+from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
+from graphfix.rewrite.blockers import blockers_in, port_blockers
+from graphfix.rewrite.journal import Edit, Journal
+from graphfix.rewrite.opset import encoding, writable_opset
+from graphfix.rewrite.pipeline import installed_rules, list_passes
+from graphfix.rewrite.rewriter import Rewriter
+from graphfix.rewrite.rule import Pass
+from graphfix.split.partition import partition
+from graphfix.split.parts import export_parts
+from graphfix.split.ranges import mixed_scales
+from graphfix.verify.activations import Activations
+from graphfix.verify.reference import Reference
+from graphfix.verify.statistics import ActivationStatistics
+
+HELD_SAMPLES = 4
+_NAMED_NODES = 4
+
+
+@dataclass(frozen=True)
+class Draft:
+    reference: Reference
+    parts: dict[str, Model]
+    origins: dict[str, str]
+    """For each node of the parts, the user's node that it comes from."""
+    edits: list[Edit]
+    passes: list[Step]
+    rewrites: list[Rewrite]
+    undone: list[Undone]
+    blockers: list[Blocker]
+    ports: list[PortChange]
+    operators_before: dict[str, int]
+    operators_after: dict[str, int]
+    mixed_scales: list[MixedScale]
+    notes: list[str]
+
+
+def draft(
+    request: Request,
+    reference: Reference | None = None,
+    telling: Collection[int] = (),
+    vetoed: Collection[Edit] = (),
+    budget: float = math.inf,
+) -> Draft:
+    """Each rewrite is checked on a few samples, among them the `telling` ones, on which an earlier draft failed."""
+    target, passes = request.target, request.passes
+    graph = import_graph(request.original, request.shapes)
+    operators_before = _operators(graph.nodes)
+    _pin(graph, request.cuts)
+    rewriter = Rewriter(graph, target, request.progress)
+    repaired = rewriter.repair(passes)
+    if reference is None:
+        request.progress("running the original")
+        reference = Reference(
+            request.original, graph, request.samples, repair=lambda g: Rewriter(g, target).repair(passes)
+        )
+
+    if repaired:
+        reference.original.note = (
+            f"The model is not valid ONNX at {_listed(repaired)}, so it could be checked only from the repair on."
+        )
+
+    count = len(reference.samples)
+    held = sorted({*range(0, count, math.ceil(count / HELD_SAMPLES)), *telling})
+    rewriter.samples = [Activations(graph, reference.samples[index]) for index in held]
+    statistics = ActivationStatistics(graph, reference.samples, rewriter.samples)
+    if request.samples:
+        rewriter.given, rewriter.statistics = request.samples, statistics
+    rewriter.vetoed, rewriter.budget = vetoed, budget
+    rewriter.run_to_fixpoint(passes)
+
+    mixing = dict(mixed_scales(graph, statistics)) if target.quantizes else {}
+    roles, notes = {"npu": graph.nodes}, []
+    if request.split and (divided := partition(graph, target, mixing, request.cuts))["npu"]:
+        roles = divided
+    elif request.split and graph.nodes:
+        notes.append(f"{target.name} takes no part of this model, so it was not split.")
+    is_whole = len(roles["npu"]) == len(graph.nodes)
+    npu = Part(graph.nodes, graph.inputs, graph.outputs) if is_whole else Part.of(roles["npu"])
+    blockers = blockers_of(npu, rewriter)
+    if blockers and not set(passes) >= set(list_passes(target)):
+        blockers = [replace(b, advice=f"A pass that was left out may fix it. {b.advice}") for b in blockers]
+    parts = export_parts(graph, target, _restate(rewriter, roles))
+
+    journal = rewriter.journal
+    notes += [*_idle_rules(passes, journal, vetoed), *journal.notes]
+    notes += [f"{remark}, at {_listed(nodes)}." for remark, nodes in rewriter.acceptance.remarks.items()]
+    return Draft(
+        reference=reference,
+        parts=parts,
+        origins={node.name: node.origin for node in graph.nodes},
+        edits=journal.edits,
+        passes=list(journal.steps.values()),
+        rewrites=list(journal.rewrites.values()),
+        undone=journal.undone,
+        blockers=blockers,
+        ports=journal.ports,
+        operators_before=operators_before,
+        operators_after=_operators(graph.nodes),
+        mixed_scales=[replace(found, on_host=node.role != "npu") for node, found in mixing.items()],
+        notes=notes,
+    )
+
+
+def blockers_of(part: Part, rewriter: Rewriter) -> list[Blocker]:
+    target = rewriter.target
+    return [
+        *blockers_in(part.nodes, target, rewriter.journal.setbacks),
+        *port_blockers(part.inputs, part.outputs, target),
+    ]
+
+
+def _restate(rewriter: Rewriter, roles: Mapping[str, Sequence[Node]]) -> dict[str, int]:
+    """Brings each part to the target's opset, or the nearest one that can say all its nodes. Returns those."""
+    graph, wanted = rewriter.graph, rewriter.target.opset
+    opsets = {role: writable_opset(graph, nodes, wanted) for role, nodes in roles.items() if nodes or role == "npu"}
+    for role, nodes in roles.items():
+        for node in nodes:
+            node.role = role
+    rewriter.sweep(encoding(lambda node: opsets[node.role]))
+    return opsets
+
+
+def _idle_rules(passes: Sequence[Pass], journal: Journal, vetoed: Collection[Edit]) -> list[str]:
+    """A note for each of the user's own rules that did nothing."""
+    installed, notes = installed_rules(), []
+    tried = {entry.rule for entries in (journal.edits, journal.undone, vetoed) for entry in entries}
+    for rule in (rule for step in passes for rule in step.rules):
+        if rule not in installed and rule.name not in tried:
+            hint = "" if rule.always else " It sees only nodes that the target refuses, unless you give it always=True."
+            notes.append(f"The rule {rule.name} changed nothing.{hint}")
+    return notes
+
+
+def _pin(graph: Graph, names: Sequence[str]) -> None:
+    """Keeps these tensors, with their names and shapes, through every rewrite."""
+    tensors = {tensor.name: tensor for node in graph.nodes for tensor in node.tensors}
+    for name in names:
+        if name not in tensors:
+            raise unknown("tensor", name, tensors)
+        if tensors[name].constant or tensors[name].is_input:
+            raise InputError(f"{name!r} is an input or a constant. To cut, name a tensor that the model computes.")
+        tensors[name].is_output = True
+
+
+def _operators(nodes: Sequence[Node]) -> dict[str, int]:
+    return dict(Counter(node.op for node in nodes).most_common())
+
+
+def _listed(names: Collection[str]) -> str:
+    shown = ", ".join(map(repr, list(names)[:_NAMED_NODES]))
+    return f"{shown} and {len(names) - _NAMED_NODES} more" if len(names) > _NAMED_NODES else shown

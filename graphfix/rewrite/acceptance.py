@@ -1,0 +1,78 @@
+"""Decides whether a proposed form may enter the graph."""
+
+from collections.abc import Sequence
+
+from graphfix.errors import Declined
+from graphfix.ir.infer import signature
+from graphfix.rewrite.pipeline import installed_rules
+from graphfix.rewrite.proposal import Proposal
+from graphfix.targets.profile import Target
+from graphfix.verify.activations import Activations
+from graphfix.verify.rewrites import Imprecise, Mismatch, RewriteCheck
+from graphfix.verify.sensitivity import Sensitivity
+from graphfix.verify.tolerance import SLACK
+
+MOST_REPEATS = 12
+_BEFORE_A_STEP = "it rounds differently, and a threshold, a rounding or an integer Cast follows"
+
+
+class Acceptance:
+    """Raises Declined for a form that is of no use or not safe here, and Mismatch for one that is wrong."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._installed = installed_rules()
+        self.sensitivity = Sensitivity()
+        self.last_resort = False
+        """Whether exact ways have run out, so that a refused node may now round differently before a step."""
+        self.postponed = False
+        """Whether a form is waiting for that."""
+        self.remarks: dict[str, dict[str, None]] = {}
+        """For each kind of shortfall that the user must hear of, the nodes at which it happened."""
+
+    def check_progress(self, proposal: Proposal) -> None:
+        """Declines what would undo other rules' work, or go round in a circle."""
+        rule, region, refuses = proposal.rule, proposal.region, self._target.refuses
+        node = region.node
+        if sum(name == rule.name for name, _ in node.lineage) >= MOST_REPEATS:
+            self._remark(f"{rule.name} was stopped after rewriting its own result {MOST_REPEATS} times", proposal)
+            raise Declined("it reaches no fixpoint")
+        if rule.any_opset or rule.fixes == "sharing":
+            return
+        if rule.always:
+            if rule in self._installed and any(map(refuses, region.after)) and not any(map(refuses, region.before)):
+                raise Declined("")
+            return
+        earlier = {signature(node), *(form for _, form in node.lineage)}
+        if any(signature(new) in earlier and refuses(new) for new in region.after):
+            raise Declined("it leads back to a refused form")
+
+    def verify(self, proposal: Proposal, samples: Sequence[Activations]) -> float:
+        """Returns the largest error."""
+        rule, region = proposal.rule, proposal.region
+        # The user must hear why a rule of their own was left out. A built-in one merely does not apply.
+        unsafe = Declined if rule in self._installed else Mismatch
+        needed = not rule.always or self._target.refuses(region.node)
+        slack = SLACK if needed else SLACK / 10
+        if self.sensitivity.meets_magnifier(region.replacements):
+            slack = 0
+        try:
+            check = RewriteCheck(region, slack).run(samples)
+        except Imprecise as cause:
+            raise unsafe(str(cause)) from None
+        if not check.identical and self.sensitivity.meets_step(region.replacements):
+            if not needed:
+                raise unsafe(_BEFORE_A_STEP)
+            if not self.last_resort:
+                self.postponed = True
+                raise Declined("")
+            self._remark(
+                f"{self._target.name} leaves no exact form, so a value on a step's boundary may fall otherwise",
+                proposal,
+            )
+        if not check.stressed:
+            self._remark("The old nodes take no stress values, so a rewrite was checked on the samples alone", proposal)
+        return check.error
+
+    def _remark(self, text: str, proposal: Proposal) -> None:
+        self.remarks.setdefault(text, {})[proposal.region.node.origin] = None

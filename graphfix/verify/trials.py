@@ -1,0 +1,136 @@
+"""Chooses the stress values for the tensors that enter a rewrite."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from graphfix.families import BROADCASTING_OPS, MOVEMENT_OPS, UNARY_OPS
+from graphfix.files.weights import Array
+from graphfix.ir.bounds import bounds
+from graphfix.ir.node import Node
+from graphfix.ir.runtime import Value
+from graphfix.ir.tensor import Tensor
+from graphfix.verify import stress
+
+_FEW_VALUES = 256
+_ROOM_FOR_ALL_KINDS = 1 << 14
+_PAST_FLOAT32 = (1 << 24) + 1
+
+Kind = Callable[[tuple[int, ...], int], Array]
+
+
+@dataclass(frozen=True)
+class Trial:
+    label: str
+    values: Mapping[Tensor, Value]
+    far: bool = False
+    """Whether the values may be so large that the old nodes overflow, and have no answer to compare with."""
+
+    def within_bounds(self) -> "Trial | None":
+        """The trial without the values that these tensors provably never hold, if it has any."""
+        limits = {x: bounds(x) for x in self.values if x.dtype.kind == "f" and not x.constant}
+        clipped = {x: np.asarray(np.clip(self.values[x], *ends), x.dtype) for x, ends in limits.items()}
+        if all(np.array_equal(clipped[x], self.values[x], equal_nan=True) for x in clipped):
+            return None
+        return replace(self, values={**self.values, **clipped})
+
+
+def stress_trials(
+    free: Sequence[Tensor], real: Mapping[Tensor, Value], nodes: Sequence[Node], exact: bool
+) -> Iterator[Trial]:
+    """Values for the `free` tensors. `real` has a sample's, where it could be run, and `nodes` are the old and new."""
+    shapes = {x: np.shape(real[x]) if x in real else x.shape for x in free}
+    sizes = [int(np.prod(shape)) for shape in shapes.values()]
+    integers = {x: bounds(x) for x in free if x.dtype.kind in "iu"}
+
+    for draw in range(4 if min(sizes) < _FEW_VALUES else 1):
+        values = {}
+        for index, x in enumerate(free):
+            seed = 2 * (index + draw // 2 * len(free)) + draw % 2
+            drawn = stress.ordinary(shapes[x], seed, infinite=exact and x.dtype.kind == "f")
+            values[x] = _like_indices(drawn, x, real.get(x), integers[x]) if x in integers else typed(drawn, x)
+        yield Trial("stress values", values)
+    if all(node.op in MOVEMENT_OPS for node in nodes) and exact and not integers:
+        return
+
+    # An integer that steers a loop must stay small.
+    steering = [x for x in integers if x in real and any(node.inner_nodes for node in nodes)]
+    for label, kind in _far_kinds(nodes, bool(integers), min(sizes), max(sizes)):
+        values = {x: typed(kind(shapes[x], seed), x, integers.get(x)) for seed, x in enumerate(free)}
+        yield Trial(f"stress values ({label})", values | {x: real[x] for x in steering}, far=True)
+
+    for offset in _offsets(nodes):
+        values = {x: typed(_close_to(offset, shapes[x], seed), x, integers.get(x)) for seed, x in enumerate(free)}
+        yield Trial("stress values (close to an offset)", values, far=True)
+
+
+def typed(values: Array, tensor: Tensor, limits: tuple[float, float] | None = None) -> Array:
+    """The nearest values that the tensor can hold."""
+    if tensor.dtype.kind == "b":
+        return np.asarray(values > 0)
+    if limits:
+        low, high = (min(max(end, -(1 << 62)), 1 << 62) for end in limits)
+        values = np.clip(np.rint(values, dtype=np.float64), low, high)
+    elif tensor.dtype == np.float16:
+        values = np.where(np.isfinite(values), np.clip(values, -6e4, 6e4), values)
+    return np.asarray(values, tensor.dtype)
+
+
+def _far_kinds(nodes: Sequence[Node], integers: bool, fewest: int, most: int) -> Iterator[tuple[str, Kind]]:
+    kinds: dict[str, Kind] = {"pixels": stress.pixels, "whole numbers": stress.whole_numbers, "a mask": stress.mask}
+    landmarks = stress.landmarks_of(nodes)
+    if len(landmarks):
+        kinds["around its constants"] = partial(stress.around, landmarks)
+    if most > _ROOM_FOR_ALL_KINDS:
+        yield ", ".join(kinds), partial(_in_turn, list(kinds.values()))
+    else:
+        yield from kinds.items()
+    if len(landmarks) and fewest < _FEW_VALUES:  # too few places for all the landmarks at once
+        for offset in (16, 32, 48):
+            yield "around its constants", partial(_reseeded, kinds["around its constants"], offset)
+    if integers:
+        yield "past float32's whole numbers", partial(stress.around, np.array([_PAST_FLOAT32]))
+
+
+def _reseeded(kind: Kind, offset: int, shape: tuple[int, ...], seed: int) -> Array:
+    return kind(shape, seed + offset)
+
+
+def _in_turn(kinds: Sequence[Kind], shape: tuple[int, ...], seed: int) -> Array:
+    """A stretch of each kind."""
+    size = int(np.prod(shape))
+    length = size // len(kinds) + 1
+    return np.concatenate([kind((length,), seed) for kind in kinds], dtype=np.float32)[:size].reshape(shape)
+
+
+def _offsets(nodes: Sequence[Node]) -> Iterator[Array]:
+    """What the nodes subtract before they sum over several values. It cancels only if all of those are close to it."""
+    if all(node.op in MOVEMENT_OPS | UNARY_OPS | BROADCASTING_OPS for node in nodes):
+        return
+    made = {y for node in nodes for y in node.outputs}
+    for node in nodes:
+        constants = [x for x in node.inputs if x.constant and x.dtype.kind == "f"]
+        if node.op in ("Add", "Sub") and len(constants) == 1 and not made.intersection(node.inputs):
+            offset = np.nan_to_num(constants[0].values)
+            if np.abs(offset).max(initial=0) > 1:
+                yield -offset if node.op == "Add" else offset
+
+
+def _close_to(offset: Array, shape: tuple[int, ...], seed: int) -> Array:
+    values = stress.ordinary(shape, 2 * seed)
+    try:
+        return np.asarray(np.broadcast_to(offset, shape) * (1 - np.abs(values) * 2**-20))
+    except ValueError:  # the offset is for another tensor
+        return values
+
+
+def _like_indices(values: Array, tensor: Tensor, real: Array | None, limits: tuple[float, float]) -> Array:
+    """Integers are mostly indices, so these stay about as large as the real ones."""
+    reach = max(int(np.abs(real).max(initial=0)), 3) if real is not None else 3
+    reach = min(reach, 1 << 30)
+    low, high = max(limits[0], -reach), min(limits[1], reach)
+    if low > high:
+        low = high = limits[0]
+    return np.asarray((values * 1009).astype(np.int64) % int(high - low + 1) + int(low)).astype(tensor.dtype)
