@@ -78,8 +78,10 @@ def _load(path: Path, extenders: tuple[Path, ...]) -> Target:
         _check_table(table, _KEYS, "")
         if table.get("format") != FORMAT:
             raise InputError(f"It needs the line: format = {FORMAT}")
-        base = table.get("extends") and _load(_locate(table["extends"], path.parent), (*extenders, path.resolve()))
-        return _target({"name": path.stem} | table, base or None, path)
+        base = None
+        if table.get("extends"):
+            base = _load(_locate(table["extends"], path.parent), (*extenders, path.resolve()))
+        return _target({"name": path.stem} | table, base, path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -54,16 +54,18 @@ def product_is_in_range(*factors: np.ndarray) -> bool:
 def finished_run(node: Node) -> Affine | None:
     """The run that ends at this node, unless the next node carries it on."""
     step = affine_step(node)
-    if step and node.y.uses == 1 and node.y.consumers:
+    if step is None:
+        return None
+    if node.y.uses == 1 and node.y.consumers:
         later = affine_step(node.y.consumers[0])
         if later and _merged(step, later):
             return None
-    return step and _extended(step)
+    return _extended(step)
 
 
 def run_ending_at(node: Node) -> Affine | None:
     step = affine_step(node)
-    return step and _extended(step)
+    return None if step is None else _extended(step)
 
 
 def affine_step(node: Node) -> Affine | None:

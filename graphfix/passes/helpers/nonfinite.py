@@ -29,6 +29,7 @@ _UNBOUNDED_OPS = frozenset(
     )
 )
 _NONNEGATIVE_OPS = ("Abs", "Exp", "ReduceL1", "ReduceL2", "ReduceSumSquare", "Relu", "Sigmoid", "Softmax", "Softplus")
+# None of their results lies below the least value of the first input.
 _AVERAGING_OPS = (
     "Expand",
     "GlobalAveragePool",

@@ -41,6 +41,7 @@ def fold_into_weights_before(node: Node, op: Builder) -> Outcome:
         moved = bias.values * scale.astype(np.float64)
         if peak(moved) > LARGEST_BIAS:
             return "the bias is so large that the layer's sum may have to cancel it exactly"
+        # A BatchNormalization's shift is tiny only by chance, and is no epsilon.
         swallowed = (shift != 0) & (np.abs(shift) * LARGEST_BIAS < np.abs(moved))
         if swallowed.any() and node.op != "BatchNormalization" and small_values_matter(node.y):
             return MAGNIFIED
