@@ -70,7 +70,7 @@ def run(
         list[str] | None, typer.Option(metavar="NAME", help="Like --vendor, with only this one.")
     ] = None,
     binary: Annotated[
-        str | None, typer.Option(metavar="FILE.nb", help="Also compile for the board, calibrated on --inputs.")
+        str | None, typer.Option(metavar="FILE", help="Also compile for the board, calibrated on --inputs.")
     ] = None,
     report: Report = None,
 ) -> None:
@@ -160,12 +160,12 @@ def targets() -> None:
 
 
 @vendors.command("list")
-def list_toolchains() -> None:
+def toolchains() -> None:
     """List the toolchains, with their size on disk."""
     from graphfix.reports.terminal import table
-    from graphfix.vendors.toolchains import TOOLCHAINS
+    from graphfix.vendors.toolchains import list_toolchains
 
-    rows = [(t.name, t.description, f"{t.gigabytes:g} GB", "yes" if t.installed else "no") for t in TOOLCHAINS.values()]
+    rows = [(t.name, t.description, f"{t.gigabytes:g} GB", "yes" if t.installed else "no") for t in list_toolchains()]
     table(_console(), ("toolchain", "what it is", "size", "installed"), rows)
 
 

@@ -19,7 +19,7 @@ from graphfix.files import destinations, save
 from graphfix.testing import model, weights
 
 RULES = "from graphfix import rule\n@rule('Abs')\ndef idle(node, op): pass\n"
-READ = ["m.onnx", "w.data", "s.npz", "rules.py"]
+READ = ["m.onnx", "w.data", "s.npz", "rules.py", "mine.toml", "base.toml"]
 OPTIONS = {"inputs": "s.npz", "rules": "rules.py"}
 
 
