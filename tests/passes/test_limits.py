@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import fixed, operators, profile, shapes
 
-from graphfix.passes.lower import alternatives, axes, cascade, concat, kernels, rank, roi, shuffle, slices
+from graphfix.passes.lower import alternatives, axes, cascade, concat, kernels, rank, roi, select, shuffle, slices
 from graphfix.testing import weights
 
 small = st.integers(1, 3)
@@ -16,14 +16,26 @@ small = st.integers(1, 3)
 def test_strides(strides, rows, columns, pad, group):
     text = f"y = Conv<strides={strides}, group={group}, pads=[{pad},0,1,{pad}]>(x, w, b)"
     w = weights(4, 4 // group, rows, columns)
+    assume(w.size > 4)
     fixed(kernels.strides_into_channels, text, "tda4vm", x=(1, 4, 9, 10), w=w, b=weights(4))
 
 
 @given(st.sampled_from([(1, 1), (2, 2), (3, 1), (1, 5), (4, 6)]), st.integers(1, 2), st.integers(0, 1))
 def test_small_depthwise_kernels(kernel, stride, pad):
     text = f"y = Conv<group=3, strides=[{stride},{stride}], pads=[{pad},0,0,{pad}]>(x, w)"
-    result = fixed(kernels.widen_kernel, text, "tda4vm", x=(1, 3, 8, 9), w=weights(3, 1, *kernel))
-    assert operators(result) == {"Conv": 1}
+    fixed([], text, "tda4vm", x=(1, 3, 8, 9), w=weights(3, 1, *kernel))
+
+
+def test_a_depthwise_kernel_of_one_tap_is_a_product():
+    text = "y = Conv<group=3>(x, w, b)"
+    result = fixed(kernels.single_tap_as_mul, text, "tda4vm", x=(1, 3, 4, 4), w=weights(3, 1, 1, 1), b=weights(3))
+    assert operators(result) == {"Mul": 1, "Add": 1}
+
+
+def test_a_dilated_depthwise_convolution_with_strides():
+    text = "y = Conv<group=2, strides=[2,2], dilations=[2,2], pads=[2,2,2,2]>(x, w)"
+    result = fixed(kernels.stride_by_slicing, text, x=(1, 2, 9, 10), w=weights(2, 1, 3, 3))
+    assert operators(result) == {"Conv": 1, "Slice": 1}
 
 
 @given(st.integers(8, 15), st.integers(1, 15), st.integers(0, 4))
@@ -99,7 +111,7 @@ def test_extremes_on_any_axes(shape, name, reduced):
 @given(shapes(min_rank=2, largest=11), st.sampled_from(["ReduceMax", "ReduceMean", "ReduceSum"]), st.data())
 def test_reductions_without_reduce(shape, name, data):
     reduced = sorted(data.draw(st.sets(st.integers(0, len(shape) - 1), min_size=1, max_size=2)))
-    fixed(axes.reduce_by_pooling, f"y = {name}(x, a)", "jetson-dla", x=shape, a=reduced)
+    fixed([] if name == "ReduceSum" else axes.reduce_by_pooling, f"y = {name}(x, a)", "jetson-dla", x=shape, a=reduced)
 
 
 @given(shapes(smallest=3, largest=8), st.sampled_from([1, 2, 3, -1, -2]), st.integers(0, 2))
@@ -114,6 +126,11 @@ def test_roi_pool_on_any_box(corners, rows, columns, target):
     text = f"y = MaxRoiPool<pooled_shape=[{rows},{columns}]>(x, r)"
     boxes = np.array([[0, *corners], [0, 2, 2, 1 + 2 * columns, 1 + 2 * rows]], np.float32)
     fixed(roi.roi_pool_by_maxima, text, target, x=(1, 2, 12, 14), r=boxes)
+
+
+def test_a_gather_on_a_target_without_one():
+    indices = np.random.default_rng(0).integers(-30, 30, (5, 8))
+    fixed(select.gather_by_concat, "y = Gather<axis=1>(x, i)", "jetson-dla", x=(1, 30, 2), i=indices)
 
 
 def test_a_transpose_of_many_tiny_blocks():

@@ -129,6 +129,24 @@ def test_any_high_rank_slice(shape, data):
     in_high_rank(rank.merge_around_edits, "u = Slice(t, b, e, a)", shape, b=[1] * len(axes), e=[9] * len(axes), a=axes)
 
 
+@pytest.mark.parametrize(
+    ("rule", "text", "operands"),
+    [
+        (rank.merge_around_axis, "u = Softmax<axis=2>(t)", {}),
+        (rank.merge_around_sum, "u = CumSum(t, a)", {"a": -2}),
+        (rank.merge_around_gather, "u = Gather<axis=3>(t, i)", {"i": ("int64", 1, 3)}),
+        (rank.merge_around_edits, "u = Pad(t, p)", {"p": [1, 0, 2, 0, 1, 0, 0, 1, 0, 0]}),
+        (rank.merge_reduced_axes, "u = ReduceSum(t, a)", {"a": [1, 3]}),
+    ],
+)
+def test_high_rank_along_one_axis(rule, text, operands):
+    in_high_rank(rule, text, (2, 3, 2, 4, 2), **operands)
+
+
+def test_high_rank_repeat():
+    in_high_rank(rank.merge_around_repeats, "u = Tile(t, r)", (2, 1, 3, 2, 2), r=[2, 2, 1, 3, 1])
+
+
 def test_high_rank_matmul():
     in_high_rank(rank.merge_batch_axes, "u = MatMul(t, w)", (2, 3, 2, 4, 5), w=weights(3, 1, 5, 2))
 
@@ -156,9 +174,51 @@ def test_gather_nd(batch_dims, indices):
     fixed(gather.gather_nd_by_offsets, f"y = GatherND<batch_dims={batch_dims}>(x, i)", x=(2, 3, 4), i=indices)
 
 
+def test_indices_that_may_turn_out_negative():
+    text, feeds = "j = Neg(i); y = Gather<axis=1>(x, j)", {"x": weights(1, 5), "i": [[5, 1, 0, -4]]}
+    fixed(gather.count_indices_from_front, text, feeds=feeds, x=(1, 5), i=("int32", 1, 4))
+
+
+def test_constant_indices_in_a_table():
+    fixed(select.flatten_constant_indices, "y = Gather(x, i)", "tda4vm", x=(6, 3), i=[[4, -1], [0, 2]])
+
+
+@pytest.mark.parametrize("axis", ["", "<axis=1>"])
+def test_compress_by_a_constant_mask(axis):
+    fixed(select.compress_by_take, f"y = Compress{axis}(x, m)", x=(2, 5), m=[True, False, True, True])
+
+
+def test_a_fill_too_large_to_store():
+    text = "c = ConstantOfShape<value=float[1]{2.5}>(s); y = Concat<axis=1>(x, c)"
+    fixed(repeat.fill_by_expanding, text, x=(1, 1, 600), s=[1, 500, 600])
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_a_pad_that_also_crops(mode):
+    text = f'y = Pad<mode="{mode}">(x, p, "", a)'
+    fixed(pad.crop_before_padding, text, x=(1, 5, 6), p=[-1, 2, 1, -2], a=np.int32([1, -1]))
+
+
+@pytest.mark.parametrize(
+    ("rule", "text", "target"),
+    [
+        (shuffle.split_by_slices, "y, z = Split<axis=2, num_outputs=2>(x)", "jetson-dla"),
+        (shuffle.depth_to_space_by_transpose, "y = DepthToSpace<blocksize=2>(x)", "tpu"),
+        (shuffle.depth_to_space_by_transpose, 'y = DepthToSpace<blocksize=2, mode="CRD">(x)', "tpu"),
+        (shuffle.space_to_depth_by_transpose, "y = SpaceToDepth<blocksize=2>(x)", "tpu"),
+    ],
+)
+def test_rearrangements(rule, text, target):
+    fixed(rule, text, target, x=(1, 8, 4, 6))
+
+
+def test_reverse_sequence():
+    fixed(shuffle.reverse_by_take, "y = ReverseSequence(x, n)", x=(5, 3, 2), n=[5, 1, 3])
+
+
 def test_col2im():
     text = "y = Col2Im<strides=[2,1], pads=[1,0,1,0], dilations=[1,2]>(x, image, block)"
-    fixed(shuffle.col2im_by_conv_transpose, text, x=(1, 12, 9), image=[6, 5], block=[3, 2])
+    fixed(shuffle.col2im_by_sums, text, x=(1, 12, 9), image=[6, 5], block=[3, 2])
 
 
 def test_an_optional_input_that_is_left_out_at_the_end_is_not_listed():

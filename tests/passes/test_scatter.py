@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import fixed, operators, shapes
 
-from graphfix.passes.lower.scatter import scatter_elements_to_nd, scatter_to_concat
+from graphfix.passes.lower.scatter import cache_update_to_nd, scatter_elements_to_nd, scatter_to_concat
 from graphfix.testing import weights
 
 REDUCTIONS = st.sampled_from(["none", "add", "mul", "max", "min"])
@@ -45,3 +46,22 @@ def test_an_overwritten_nan_or_inf_does_not_leak():
 def test_scatter_elements():
     indices = np.argsort(weights(1, 3, 5), 2)[..., :2]
     fixed(scatter_elements_to_nd, "y = ScatterElements<axis=2>(x, i, u)", x=(1, 3, 5), u=(1, 3, 2), i=indices)
+
+
+@pytest.mark.parametrize("reduction", ["add", "mul"])
+def test_flags_are_combined_by_logic(reduction):
+    text, feeds = f'y = ScatterND<reduction="{reduction}">(x, i, u)', {"x": [[0, 0, 1, 1]], "u": [[0, 1, 0, 1, 0]]}
+    indices = [[[0, column] for column in (0, 1, 2, 3, 1)]]
+    fixed(scatter_to_concat, text, feeds=feeds, x=("bool", 1, 4), u=("bool", 1, 5), i=indices)
+
+
+def test_many_updates_of_one_place_need_no_table_each():
+    places = np.concatenate([np.random.default_rng(0).choice(4000, 100), np.full(100, 7)])
+    result = scattered((1, 4000), np.stack([np.zeros_like(places), places], -1), "add")
+    assert result.ByteSize() < 200_000
+
+
+@pytest.mark.parametrize(("mode", "starts"), [("linear", [1, 3]), ("circular", [4, 7])])
+def test_an_update_of_a_cache(mode, starts):
+    text = f'y = TensorScatter<mode="{mode}">(x, u, i)'
+    fixed(cache_update_to_nd, text, opset=24, x=(2, 2, 5, 3), u=(2, 2, 2, 3), i=starts)

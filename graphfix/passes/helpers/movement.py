@@ -1,7 +1,6 @@
 """Builds data movement from the few operators that every target has."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +12,12 @@ MOST_PIECES = 16
 
 
 def as_range(indices: Sequence[int]) -> range | None:
+    """The indices as a range, if they are evenly spaced."""
     step = indices[1] - indices[0] if len(indices) > 1 else 1
-    positions = range(indices[0], indices[-1] + step, step) if step and indices else None
-    return positions if positions is not None and list(positions) == list(indices) else None
+    if not indices or not step:
+        return None
+    positions = range(indices[0], indices[0] + len(indices) * step, step)
+    return positions if list(positions) == list(indices) else None
 
 
 def runs(indices: ArrayLike, most: int = MOST_PIECES) -> list[range] | None:
@@ -25,6 +27,14 @@ def runs(indices: ArrayLike, most: int = MOST_PIECES) -> list[range] | None:
     if len(breaks) >= most:
         return None
     return [range(int(run[0]), int(run[-1]) + 1) for run in np.split(values, breaks)]
+
+
+def occurrences(values: np.ndarray) -> np.ndarray:
+    """For each value, how many equal ones come before it."""
+    order = np.argsort(values, kind="stable")
+    counts = np.empty_like(order)
+    counts[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return counts
 
 
 def take(op: Builder, x: Tensor, axis: int, indices: ArrayLike) -> Tensor:
@@ -37,6 +47,11 @@ def take(op: Builder, x: Tensor, axis: int, indices: ArrayLike) -> Tensor:
     if pieces := runs(values):
         return op.concat([op.slice(x, {axis: piece}) for piece in pieces], axis)
     return op.Gather(x, values, axis=axis)
+
+
+def extended(op: Builder, x: Tensor, axis: int, before: ArrayLike, after: ArrayLike) -> Tensor:
+    """x between copies of its own values at these positions."""
+    return op.concat([take(op, x, axis, before), x, take(op, x, axis, after)], axis)
 
 
 def inverse(perm: Sequence[int]) -> list[int]:
@@ -71,6 +86,16 @@ def pad(
     return op.Pad(x, pads, value, mode=mode)
 
 
+def with_length(op: Builder, x: Tensor, axis: int, length: int) -> Tensor:
+    """x with the end of one axis cut off, or filled up with zeros."""
+    size = x.shape[axis]
+    return pad(op, op.slice(x, {axis: range(min(size, length))}), {axis: (0, max(length - size, 0))})
+
+
+def zeros(op: Builder, like: Tensor, shape: Sequence[int]) -> Tensor:
+    return expand(op, op.scalar(0, like=like), shape)
+
+
 def expand(op: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
     return op.reshape(x, shape) if x.size == np.prod(shape) else op.Expand(x, list(shape))
 
@@ -84,22 +109,13 @@ def biased(op: Builder, y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else op.Add(y, on_axis(op, bias, 1, y.rank))
 
 
-def mix(op: Builder, x: Tensor, axis: int, matrix: np.ndarray) -> Tensor:
-    """Weighted sums along one axis: each row of the matrix gives one position of the result."""
-    perm = to_position(x.rank, axis, x.rank - 1)
-    return op.transpose(op.MatMul(op.transpose(x, perm), matrix.T), inverse(perm))
-
-
-def greatest(op: Builder, x: Tensor, axis: int, taps: np.ndarray) -> Tensor:
-    """Maxima along one axis: each row of `taps` lists the positions for one position of the result."""
-    return reduce(op.Max, [take(op, x, axis, column) for column in taps.T])
-
-
 def repeated(op: Builder, x: Tensor, axis: int, times: int) -> Tensor:
     """Copies side by side, built up by doubling, so that no Concat gets thousands of inputs."""
     parts = []
     while times:
-        parts += [x] * (times % 2)
+        if times % 2:
+            parts.append(x)
         times //= 2
-        x = op.concat([x, x], axis) if times else x
+        if times:
+            x = op.concat([x, x], axis)
     return op.concat(parts, axis)

@@ -55,13 +55,14 @@ def layouts(shape: Sequence[int], axis: int) -> Iterator[Layout]:
     if 0 in shape:
         return
     before, after = (tuple(size for size in side if size > 1) for side in (shape[:axis], shape[axis + 1 :]))
-    found = [
-        Layout((*batch, *_in_axes(before, count - len(batch))), _in_axes(after, 3 - count), position)
-        for batch in ((1,), ())
-        for count in range(len(batch), 4)
-        if (count > len(batch) or not before) and (count < 3 or not after)
-        for position in (1, 2, 3)
-    ]
+    found: list[Layout] = []
+    for batch in ((1,), ()):
+        for leading in range(len(batch), 4):
+            free, trailing = leading - len(batch), 3 - leading
+            if (before and not free) or (after and not trailing):
+                continue
+            sides = (*batch, *_in_axes(before, free)), _in_axes(after, trailing)
+            found += [Layout(*sides, position) for position in (1, 2, 3)]
     yield from sorted(found, key=lambda layout: layout.moves_data)
 
 

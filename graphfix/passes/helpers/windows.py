@@ -1,14 +1,16 @@
 """Where the windows of a convolution or a pooling lie."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from graphfix import Builder, Node, Tensor
 
-from .movement import pad
+from .movement import pad, with_length
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,16 @@ class Window:
         """How far `ceil_mode` lets the last window reach past the padding."""
         return max((self.count - 1) * self.stride + self.span - self.before - self.size - self.after, 0)
 
-    @property
-    def taps(self) -> np.ndarray:
-        """For each window, the input positions that it covers. Those in the padding are out of range."""
-        return np.arange(self.count)[:, None] * self.stride + np.arange(self.kernel) * self.dilation - self.before
+    def reads(self, tap: int) -> range:
+        """The position that each window reads with this tap, counted from the start of the padding."""
+        start = tap * self.dilation
+        return range(start, start + self.count * self.stride, self.stride)
 
-    @property
-    def inside(self) -> np.ndarray:
-        return (self.taps >= 0) & (self.taps < self.size)
+    def taps_within(self, start: int, stop: int) -> np.ndarray:
+        """For each window, how many of its taps lie between these positions of the input."""
+        origins = np.arange(self.count) * self.stride - self.before
+        first, last = (np.ceil((edge - origins) / self.dilation).clip(0, self.kernel) for edge in (start, stop))
+        return np.asarray(last - first, np.int64)
 
 
 def windows(node: Node) -> list[Window]:
@@ -48,11 +52,12 @@ def windows(node: Node) -> list[Window]:
     kernel = node.attr("kernel_shape") or node.inputs[1].shape[2:]
     strides, dilations = node.attr("strides", [1] * axes), node.attr("dilations", [1] * axes)
     pads, automatic = node.attr("pads", [0] * 2 * axes), node.attr("auto_pad")
-    found = []
+    transposed, found = node.op == "ConvTranspose", []
     for axis, (size, count) in enumerate(zip(node.x.shape[2:], node.y.shape[2:], strict=True)):
-        span, (before, after) = (kernel[axis] - 1) * dilations[axis] + 1, pads[axis::axes]
-        transposed = node.op == "ConvTranspose"
-        excess = (size - 1) * strides[axis] + span - count if transposed else (count - 1) * strides[axis] + span - size
+        span = (kernel[axis] - 1) * dilations[axis] + 1
+        before, after = pads[axis::axes]
+        steps, length = (size, count) if transposed else (count, size)
+        excess = (steps - 1) * strides[axis] + span - length
         if automatic.startswith("SAME") or node.attr("output_shape"):
             total = max(excess + node.attr("output_padding", [0] * axes)[axis], 0)
             before = total // 2 if automatic == "SAME_UPPER" else total - total // 2
@@ -89,6 +94,12 @@ def unit(size: int = 1, dilation: int = 1) -> Window:
     return Window(size, 1, 1, dilation, 0, 0, size)
 
 
+def with_even_dilations(along: list[Window]) -> list[Window]:
+    """The same windows. One of a single tap has no use for a dilation, so it takes that of the others."""
+    widest = max((w.dilation for w in along if w.kernel > 1), default=1)
+    return [replace(w, dilation=widest) if w.kernel == 1 else w for w in along]
+
+
 def with_padding(op: Builder, x: Tensor, along: list[Window]) -> Tensor:
     """x with these windows' padding as zeros of its own."""
     return pad(op, x, {axis: (w.before, w.after) for axis, w in enumerate(along, 2)})
@@ -100,13 +111,28 @@ def unstrided(op: Builder, conv: Node, inputs: Sequence[Tensor | None], along: l
     return op.slice(whole, {axis: range(0, whole.shape[axis], w.stride) for axis, w in enumerate(along, 2)})
 
 
-def phases_as_channels(op: Builder, x: Tensor, axis: int, steps: int, stride: int) -> Tensor:
-    """The first `steps` steps along one axis of an image, with each channel followed by its other phases."""
+def phases_as_channels(op: Builder, x: Tensor, axis: int, steps: int, stride: int, kept: int | None = None) -> Tensor:
+    """The first `steps` steps along one axis of an image, with a channel for each phase, or for the first `kept`."""
     batch, channels, rows, columns = x.shape
-    size, length = x.shape[axis], steps * stride
-    x = pad(op, op.slice(x, {axis: range(min(size, length))}), {axis: (0, max(length - size, 0))})
+    x = with_length(op, x, axis, steps * stride)
     if axis == 2:
         phases = op.transpose(op.reshape(x, [batch * channels, steps, stride, columns]), [0, 2, 1, 3])
-        return op.reshape(phases, [batch, channels * stride, steps, columns])
-    phases = op.transpose(op.reshape(x, [batch * channels, rows, steps, stride]), [0, 3, 1, 2])
-    return op.reshape(phases, [batch, channels * stride, rows, steps])
+    else:
+        phases = op.transpose(op.reshape(x, [batch * channels, rows, steps, stride]), [0, 3, 1, 2])
+    phases = op.slice(phases, {1: range(kept or stride)})
+    return op.reshape(phases, [batch, channels * phases.shape[1], *phases.shape[2:]])
+
+
+def reduce_windows(op: Builder, padded: Tensor, axis: int, window: Window, combine: Callable[..., Tensor]) -> Tensor:
+    """Combines the values in each window. Each step joins the taps in pairs, so the steps are logarithmic in number."""
+    x, terms = padded, []
+    while window.kernel > 1:
+        if window.kernel % 2:
+            terms.append(op.slice(x, {axis: window.reads(window.kernel - 1)}))
+        pairs = replace(window, kernel=window.kernel // 2, dilation=2 * window.dilation)
+        # Only the pairs that some window reads are computed.
+        step = math.gcd(pairs.stride, pairs.dilation) if pairs.kernel > 1 else pairs.stride
+        reach = (pairs.count - 1) * pairs.stride + pairs.span
+        x = combine(*(op.slice(x, {axis: range(start, start + reach, step)}) for start in (0, window.dilation)))
+        window = replace(pairs, stride=pairs.stride // step, dilation=pairs.dilation // step)
+    return reduce(combine, terms, op.slice(x, {axis: window.reads(0)}))

@@ -7,10 +7,13 @@ from ..helpers.parameters import reduced_axes
 from ..helpers.placement import Layout, first_taken, layouts
 
 _PAIRWISE = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSum": "Add"}
+_PAIRWISE_FLAGS = {"ReduceMax": "Or", "ReduceMin": "And"}
 
 
 @rule("ArgMax", "ArgMin", "Gather", "LogSoftmax", "Softmax", "TopK", fixes="form")
 def run_on_another_axis(node: Node, op: Builder) -> Outcome:
+    """An operator along one axis is the same operator along another, between Transposes."""
+
     def moved(layout: Layout) -> list[Tensor]:
         others = [op.reshape(x, [x.size]) for x in node.inputs[1:]]
         kept = 1 if node.op.startswith("Arg") else None
@@ -22,7 +25,7 @@ def run_on_another_axis(node: Node, op: Builder) -> Outcome:
 
 @rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", fixes="form")
 def reduce_on_another_axis(node: Node, op: Builder) -> Outcome:
-    """One axis at a time."""
+    """A reduction over several axes is one for each, and Transposes can bring each to any place."""
 
     def reduced(x: Tensor, axis: int) -> Tensor | None:
         def moved(layout: Layout) -> Tensor:
@@ -43,24 +46,30 @@ def reduce_on_another_axis(node: Node, op: Builder) -> Outcome:
 
 @rule("ReduceMax", "ReduceMean", "ReduceSum", fixes="operator")
 def reduce_by_pooling(node: Node, op: Builder) -> Outcome:
-    """The reduced axes go last, under one window that covers them."""
+    """A reduction is a pooling with one window that covers the reduced axes."""
     x, axes = node.x, reduced_axes(node)
     if x.dtype.kind != "f" or not x.size:
         return None
+    count = x.size // node.y.size
+    if node.op == "ReduceSum" and count.bit_count() > 1:
+        return None  # mean * count is exact only for a power of two, and a sum of whole numbers must stay whole
     kept = [axis for axis in range(x.rank) if axis not in axes]
-    window = [x.size // node.y.size // x.shape[axes[-1]], x.shape[axes[-1]]] if axes else [1, 1]
-    rows = x.shape[kept[-1]] if kept and window[0] == 1 else 1
-    planes = op.reshape(op.transpose(x, kept + axes), [1, node.y.size // rows, rows * window[0], window[1]])
-    pooled = op.emit("MaxPool" if node.op == "ReduceMax" else "AveragePool", [planes], {"kernel_shape": window})[0]
-    return op.reshape(op.Mul(pooled, x.size // node.y.size) if node.op == "ReduceSum" else pooled, node.y.shape)
+    width = x.shape[axes[-1]] if axes else 1
+    height = count // width
+    rows = x.shape[kept[-1]] if kept and height == 1 else 1
+    planes = op.reshape(op.transpose(x, kept + axes), [1, node.y.size // rows, rows * height, width])
+    pooling = "MaxPool" if node.op == "ReduceMax" else "AveragePool"
+    (pooled,) = op.emit(pooling, [planes], {"kernel_shape": [height, width]})
+    return op.reshape(op.Mul(pooled, count) if node.op == "ReduceSum" else pooled, node.y.shape)
 
 
 @rule(*_PAIRWISE)
 def reduce_in_pairs(node: Node, op: Builder) -> Outcome:
-    """Each step combines one half of an axis with the other, and keeps an odd one over."""
+    """Reducing an axis is combining its one half with the other, and reducing the result."""
     if not node.x.size or op.target.refuses(node, "type") or op.target.refuses(node, "opset"):
         return None
-    x, combine = node.x, getattr(op, _PAIRWISE[node.op])
+    x = node.x
+    combine = getattr(op, _PAIRWISE_FLAGS[node.op] if x.dtype == bool else _PAIRWISE[node.op])
     for axis in reduced_axes(node):
         while half := x.shape[axis] // 2:
             spans = range(half), range(half, 2 * half), range(2 * half, x.shape[axis])

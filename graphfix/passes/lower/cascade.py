@@ -1,7 +1,7 @@
 """Turns pooling with a large window into a cascade of small ones."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
@@ -13,36 +13,34 @@ _LARGEST_STAGE = 8
 
 @rule("AveragePool", "MaxPool", fixes="form")
 def pool_in_stages(node: Node, op: Builder) -> Outcome:
-    """A first stage that the target takes, and a smaller window over its results.
-
-    Maxima may overlap. An average must count each value once, so its first stage tiles the window.
-    """
+    """A maximum is the maximum of its parts' maxima, and an average is the average of its equal tiles' averages."""
     along, averaging = windows(node), node.op == "AveragePool"
     if node.x.rank != 4 or len(node.outputs) > 1 or any(w.dilation > 1 or w.overhang for w in along):
         return None
     if averaging and any(w.before or w.after for w in along):
         return None
-    sizes = range(_LARGEST_STAGE, 0, -1)
-    options = [
-        stages
-        for stride, kernel in product(sizes, sizes)
-        if (kernel == stride if averaging else kernel >= stride)
-        and (stages := [pair for w in along if (pair := _stages(w, kernel, stride))])
-        and len(stages) == len(along)
-        and any(first.kernel > 1 for first, _ in stages)
-    ]
 
     def first_stage(stages: list[tuple[Window, Window]]) -> tuple[Tensor, list[Window]]:
         first, rest = map(list, zip(*stages, strict=True))
         return op.like(node, [node.x], **placement(node, first), ceil_mode=None)[0], rest
 
-    found = first_taken(op, options, first_stage)
+    found = first_taken(op, _cascades(along, overlapping=not averaging), first_stage)
     if found is None:
         return None
     x, rest = found
     if any(w.kernel > 1 or w.stride > 1 for w in rest):
         x = op.like(node, [x], **placement(node, rest), ceil_mode=None)[0]
     return op.slice(x, {axis: range(w.count) for axis, w in enumerate(along, 2)})
+
+
+def _cascades(along: list[Window], overlapping: bool) -> Iterator[list[tuple[Window, Window]]]:
+    """The ways to split every axis's window in two stages, those with the longest first stride first."""
+    for stride in range(_LARGEST_STAGE, 0, -1):
+        kernels = range(_LARGEST_STAGE, stride - 1, -1) if overlapping else [stride]
+        for kernel in kernels:
+            stages = [pair for w in along if (pair := _stages(w, kernel, stride))]
+            if len(stages) == len(along) and any(first.kernel > 1 for first, _ in stages):
+                yield stages
 
 
 def _stages(window: Window, kernel: int, stride: int) -> tuple[Window, Window] | None:

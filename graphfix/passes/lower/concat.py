@@ -7,6 +7,7 @@ from ..helpers.placement import Layout, first_taken, layouts
 
 @rule("Concat", fixes="form")
 def concat_on_another_axis(node: Node, op: Builder) -> Outcome:
+    """A Concat along one axis is a Concat along another, between Transposes."""
     if first_taken(op, [node.inputs], lambda parts: op.like(node, parts)):
         return None  # the fault lies with its readers, not its axis
 

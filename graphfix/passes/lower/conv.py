@@ -10,13 +10,14 @@ import numpy as np
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from ..helpers.movement import biased, pad, take, with_size
-from ..helpers.windows import Window, placement, unit, windows, with_padding
+from ..helpers.windows import Window, placement, unit, windows, with_even_dilations, with_padding
 
 _MOST_TAPS = 1024
 
 
 @rule("Conv", "ConvTranspose")
 def conv_1d_as_2d(node: Node, op: Builder) -> Outcome:
+    """A convolution of a signal is that of an image with one row."""
     if node.x.rank != 3:
         return None
     (window,) = windows(node)
@@ -27,17 +28,18 @@ def conv_1d_as_2d(node: Node, op: Builder) -> Outcome:
 
 @rule("Conv", "ConvTranspose")
 def conv_3d_as_2d(node: Node, op: Builder) -> Outcome:
-    """The frames as a batch, and one 2-D convolution for each layer of the kernel."""
+    """A 3-D convolution is the sum of one 2-D convolution of the frames for each layer of its kernel."""
     if node.x.rank != 5:
         return None
     depth, *plane = windows(node)
     x, kernel = op.transpose(node.x, [0, 2, 1, 3, 4]), node.inputs[1]
     if node.op == "ConvTranspose":
-        x, kernel, depth = _spread(op, x, 1, depth.stride), _flipped(op, kernel, [2]), _as_forward(depth)
+        x, kernel = _spread(op, x, 1, depth.stride), _flipped(op, kernel, [2])
+        depth = _as_forward(depth)
     x = pad(op, x, {1: (depth.before, depth.after)})
     terms = []
     for tap in range(depth.kernel):
-        frames = op.reshape(op.slice(x, {1: _positions(depth, tap)}), [x.shape[0] * depth.count, *x.shape[2:]])
+        frames = op.reshape(op.slice(x, {1: depth.reads(tap)}), [x.shape[0] * depth.count, *x.shape[2:]])
         layer = op.reshape(op.slice(kernel, {2: range(tap, tap + 1)}), [*kernel.shape[:2], *kernel.shape[3:]])
         terms += op.like(node, [frames, layer, None if tap else node.input(2)], **placement(node, plane))
     total = reduce(op.Add, terms)
@@ -46,31 +48,34 @@ def conv_3d_as_2d(node: Node, op: Builder) -> Outcome:
 
 @rule("Conv", "ConvTranspose")
 def spell_out_conv_padding(node: Node, op: Builder) -> Outcome:
+    """auto_pad and output_shape are explicit pads, once the shapes are known."""
     implied = node.attr("auto_pad") != "NOTSET" or node.attr("output_shape") or not node.attr("kernel_shape")
     return op.like(node, node.inputs, **placement(node, windows(node))) if implied else None
 
 
 @rule("Conv", "ConvTranspose")
 def give_zero_bias(node: Node, op: Builder) -> Outcome:
-    biasless = node.input(2) is None and node.inputs[1].constant
-    return op.like(node, [*node.inputs[:2], np.zeros(node.y.shape[1])]) if biasless else None
+    """conv(x, w) is conv(x, w, 0)."""
+    if node.input(2) is not None or not node.inputs[1].constant:
+        return None
+    return op.like(node, [*node.inputs[:2], np.zeros(node.y.shape[1])])
 
 
 @rule("Conv")
 def conv_as_matmul(node: Node, op: Builder) -> Outcome:
-    """Weights that are computed at run time, times the patches that they cover."""
+    """A convolution is its weights times the patches that they cover, plus its bias."""
     kernel, bias, along_axes = node.inputs[1], node.input(2), windows(node)
     if kernel.constant:
-        return None if bias is None or bias.constant else biased(op, op.like(node, node.inputs[:2])[0], bias)
+        if bias is None or bias.constant:
+            return None
+        return biased(op, op.like(node, node.inputs[:2])[0], bias)
     if math.prod(kernel.shape[2:]) > _MOST_TAPS:
         return f"its kernel has more than {_MOST_TAPS} positions"
     batch, groups, places = node.x.shape[0], node.attr("group"), math.prod(node.y.shape[2:])
     x = with_padding(op, node.x, along_axes)
     patches = []
     for taps in product(*(range(w.kernel) for w in along_axes)):
-        patch = op.slice(
-            x, {axis: _positions(w, tap) for axis, (w, tap) in enumerate(zip(along_axes, taps, strict=True), 2)}
-        )
+        patch = op.slice(x, {axis: w.reads(tap) for axis, (w, tap) in enumerate(zip(along_axes, taps, strict=True), 2)})
         patches.append(op.reshape(patch, [batch, x.shape[1], 1, places]))
     rows = math.prod(kernel.shape[1:])
     columns = op.reshape(op.concat(patches, 2), [batch, groups, rows, places])
@@ -80,23 +85,15 @@ def conv_as_matmul(node: Node, op: Builder) -> Outcome:
 
 @rule("Conv", "ConvTranspose")
 def even_out_dilations(node: Node, op: Builder) -> Outcome:
-    """Equal dilations, or else none, with zeros between the kernel's values to make up for it."""
-    along_axes, kernel = windows(node), node.inputs[1]
-    dilations = {w.dilation for w in along_axes}
-    plain = node.op == "Conv" and len(dilations) == 1 and all(w.stride == 1 for w in along_axes)
-    if plain or dilations == {1}:
-        return None
-    common = math.gcd(*(w.dilation for w in along_axes if w.kernel > 1)) if len(dilations) > 1 else 1
-    common = max(common, 1)
-    for axis, window in enumerate(along_axes, 2):
-        kernel = _spread(op, kernel, axis, window.dilation // common)
-    evened = [replace(w, kernel=size, dilation=common) for w, size in zip(along_axes, kernel.shape[2:], strict=True)]
-    return op.like(node, [node.x, kernel, node.input(2)], **placement(node, evened))
+    """Along an axis where the kernel has one tap, all dilations are the same."""
+    along_axes = windows(node)
+    evened = with_even_dilations(along_axes)
+    return None if evened == along_axes else op.like(node, node.inputs, **placement(node, evened))
 
 
 @rule("Conv")
 def repeat_channels_first(node: Node, op: Builder) -> Outcome:
-    """A depthwise convolution with several filters for each channel, as one with a single filter each."""
+    """Several filters for each channel are one filter for each copy of that channel."""
     channels, filters = node.x.shape[1], node.y.shape[1]
     if not 1 < node.attr("group") == channels < filters:
         return None
@@ -106,7 +103,7 @@ def repeat_channels_first(node: Node, op: Builder) -> Outcome:
 
 @rule("ConvTranspose")
 def crop_after_conv_transpose(node: Node, op: Builder) -> Outcome:
-    """The whole result, and then its border cut or extended."""
+    """A padded ConvTranspose is an unpadded one with its border cut off."""
     along_axes = windows(node)
     if not any(w.before or w.after for w in along_axes):
         return None
@@ -120,7 +117,7 @@ def crop_after_conv_transpose(node: Node, op: Builder) -> Outcome:
 
 @rule("ConvTranspose")
 def conv_transpose_as_conv(node: Node, op: Builder) -> Outcome:
-    """Zeros between the inputs, and the kernel turned round."""
+    """A ConvTranspose is a Conv with the kernel flipped, of the input with zeros between its values."""
     x, kernel, groups, along_axes = node.x, node.inputs[1], node.attr("group"), windows(node)
     for axis, window in enumerate(along_axes, 2):
         x = _spread(op, x, axis, window.stride)
@@ -130,11 +127,6 @@ def conv_transpose_as_conv(node: Node, op: Builder) -> Outcome:
     grouped = op.reshape(_flipped(op, kernel, range(2, x.rank)), [groups, inputs // groups, outputs, math.prod(taps)])
     kernel = op.reshape(op.transpose(grouped, [0, 2, 1, 3]), [groups * outputs, inputs // groups, *taps])
     return op.Conv(x, kernel, node.input(2), group=groups, kernel_shape=taps, dilations=[w.dilation for w in forward])
-
-
-def _positions(window: Window, tap: int) -> range:
-    start = tap * window.dilation
-    return range(start, start + window.count * window.stride, window.stride)
 
 
 def _as_forward(window: Window) -> Window:

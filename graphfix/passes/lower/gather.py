@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from graphfix import Builder, Node, Outcome, Tensor, bounds, rule
+from graphfix import Builder, Declined, Node, Outcome, Tensor, bounds, rule
 
 from ..helpers.movement import take
 
 
 @rule("GatherElements")
 def gather_elements_by_offsets(node: Node, op: Builder) -> Outcome:
+    """GatherElements is a Gather from the flattened tensor, at each element's offset plus index * stride."""
     data, indices = node.inputs
     places = np.indices(indices.shape)
     places[node.axis] = 0
@@ -21,6 +22,7 @@ def gather_elements_by_offsets(node: Node, op: Builder) -> Outcome:
 
 @rule("GatherND")
 def gather_nd_by_offsets(node: Node, op: Builder) -> Outcome:
+    """GatherND is a Gather of rows, at the sum of each index times its stride."""
     data, indices = node.inputs
     batch_axes, depth = node.attr("batch_dims"), indices.shape[-1]
     batches, sizes = math.prod(data.shape[:batch_axes]), data.shape[batch_axes : batch_axes + depth]
@@ -33,6 +35,7 @@ def gather_nd_by_offsets(node: Node, op: Builder) -> Outcome:
 
 @rule("Gather")
 def count_indices_from_front(node: Node, op: Builder) -> Outcome:
+    """x[i] is x[(i + n) % n] on an axis of n, and a scalar index is a vector of one."""
     data, indices = node.inputs
     if indices.constant:
         return None
@@ -52,8 +55,8 @@ def _from_front(op: Builder, indices: Tensor, size: int) -> Tensor:
 
 def _rows(op: Builder, data: Tensor, width: int, places: Tensor) -> Tensor:
     table = op.reshape(data, [data.size // width, width])
-    return (
-        take(op, table, 0, places.values.ravel())
-        if places.constant
-        else op.Gather(table, op.reshape(places, [places.size]))
-    )
+    if table.shape[0] > np.iinfo(np.int32).max:
+        raise Declined("its positions do not fit int32")
+    if places.constant:
+        return take(op, table, 0, places.values.ravel())
+    return op.Gather(table, op.reshape(places, [places.size]))

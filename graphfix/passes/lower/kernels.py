@@ -1,78 +1,102 @@
-"""Brings a convolution's strides, kernel and padding within the target's limits."""
+"""Brings a convolution's strides, kernel and padding within the target's limits.
 
+No kernel is filled up with zeros: 0 * Inf is NaN, so one such pixel would spoil results that never read it.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from itertools import product
+
+import numpy as np
 
 from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
-from ..helpers.movement import pad
+from ..helpers.movement import along, biased, on_axis
 from ..helpers.placement import first_taken
-from ..helpers.windows import Window, phases_as_channels, placement, windows, with_padding
+from ..helpers.windows import (
+    Window,
+    phases_as_channels,
+    placement,
+    unit,
+    unstrided,
+    windows,
+    with_even_dilations,
+    with_padding,
+)
 
-_LARGEST_KERNEL = 32
-_MOST_TILES = 64
+_LARGEST_TILE = 32
+_MOST_TILES = 256
 
 
 @rule("Conv", fixes="form")
 def pad_before_conv(node: Node, op: Builder) -> Outcome:
-    along = _image_windows(node)
-    if not any(w.before or w.after for w in along):
+    """A padded convolution is an unpadded one of the padded input."""
+    along_axes = _image_windows(node)
+    if not any(w.before or w.after for w in along_axes):
         return None
-    bare = [replace(w, before=0, after=0) for w in along]
-    x = with_padding(op, node.x, along)
+    bare = [replace(w, before=0, after=0) for w in along_axes]
+    x = with_padding(op, node.x, along_axes)
     return first_taken(op, [bare], lambda placed: op.like(node, [x, *node.inputs[1:]], **placement(node, placed)))
 
 
 @rule("Conv", fixes="form")
-def widen_kernel(node: Node, op: Builder) -> Outcome:
-    """Zeros after the kernel's values, up to the next square that the target takes."""
-    longest = max(w.kernel for w in _image_windows(node))
-    return first_taken(op, range(longest, min(longest + 2, _LARGEST_KERNEL) + 1), partial(_widened, op, node))
+def single_tap_as_mul(node: Node, op: Builder) -> Outcome:
+    """A depthwise convolution with a 1×1 kernel is x * w + b."""
+    along_axes = _image_windows(node)
+    if not _is_depthwise(node) or any(w.kernel > 1 for w in along_axes):
+        return None
+    x = op.slice(with_padding(op, node.x, along_axes), {axis: w.reads(0) for axis, w in enumerate(along_axes, 2)})
+    return biased(op, op.Mul(x, on_axis(op, node.inputs[1], 1, 4)), node.input(2))
 
 
 @rule("Conv", fixes="form")
 def strides_into_channels(node: Node, op: Builder) -> Outcome:
-    """The pixels of each step become channels, in the image and in the kernel alike, which leaves stride 1."""
-    along = _image_windows(node)
-    if all(w.stride == 1 for w in along) or any(w.dilation > 1 for w in along):
+    """A strided convolution has stride 1 once the pixels of each step are channels, in image and kernel alike.
+
+    The taps after the kernel's last whole step get a convolution of their own.
+    """
+    along_axes = _image_windows(node)
+    if all(w.stride == 1 for w in along_axes) or any(w.dilation > 1 and w.kernel > 1 for w in along_axes):
         return None
-    x, kernel = with_padding(op, node.x, along), node.inputs[1]
-    for axis, window in enumerate(along, 2):
-        taps = -(-window.kernel // window.stride)
-        x = phases_as_channels(op, x, axis, window.count + taps - 1, window.stride)
-        kernel = phases_as_channels(op, kernel, axis, taps, window.stride)
-    return op.Conv(x, kernel, node.input(2), group=node.attr("group"), kernel_shape=kernel.shape[2:])
+    padded = with_padding(op, node.x, along_axes)
+    terms = []
+    for tile in product(*map(_whole_steps_and_rest, along_axes)):
+        x, kernel = padded, op.slice(node.inputs[1], dict(enumerate(tile, 2)))
+        for axis, (window, taps) in enumerate(zip(along_axes, tile, strict=True), 2):
+            phases = min(len(taps), window.stride)
+            steps = len(taps) // phases
+            x = op.slice(x, {axis: range(taps.start, x.shape[axis])})
+            x = phases_as_channels(op, x, axis, window.count + steps - 1, window.stride, phases)
+            kernel = phases_as_channels(op, kernel, axis, steps, phases)
+        terms.append(op.Conv(x, kernel, _bias(node, tile), group=node.attr("group"), kernel_shape=kernel.shape[2:]))
+    return reduce(op.Add, terms)
+
+
+@rule("Conv", fixes="form")
+def stride_by_slicing(node: Node, op: Builder) -> Outcome:
+    """A strided convolution is every so many results of one with stride 1."""
+    along_axes = _image_windows(node)
+    if all(w.stride == 1 for w in along_axes):
+        return None
+    result = unstrided(op, node, node.inputs, along_axes)
+    return None if any(new.op == "Conv" and op.target.refuses(new, "form") for new in op.emitted) else result
 
 
 @rule("Conv", fixes="form")
 def conv_in_tiles(node: Node, op: Builder) -> Outcome:
-    """The sum of one convolution for each tile of the kernel, with the largest tiles that the target takes."""
-    along = _image_windows(node)
-    x = with_padding(op, node.x, along)
-
-    def operands(tile: Sequence[range]) -> list[Tensor]:
-        reach = [
-            range(taps[0] * w.dilation, taps[-1] * w.dilation + (w.count - 1) * w.stride + 1)
-            for w, taps in zip(along, tile, strict=True)
-        ]
-        bias = None if any(taps.start for taps in tile) else node.input(2)
-        cut = [op.slice(x, dict(enumerate(reach, 2))), op.slice(node.inputs[1], dict(enumerate(tile, 2)))]
-        return cut if bias is None else [*cut, bias]
-
-    def convolved(inputs: list[Tensor]) -> Tensor:
-        shape = inputs[1].shape[2:]
-        dilations = node.attr("dilations") if max(shape) > 1 else None
-        return op.like(node, inputs, kernel_shape=shape, dilations=dilations, pads=None, auto_pad=None)[0]
-
-    for size in range(min(max(w.kernel for w in along) - 1, _LARGEST_KERNEL), 0, -1):
-        tiles = list(product(*([range(w.kernel)[i : i + size] for i in range(0, w.kernel, size)] for w in along)))
-        trial = convolved(operands(tiles[0])).producer
-        if trial is None or len(tiles) > _MOST_TILES:
-            break
-        if not op.target.refuses(trial) or first_taken(op, [size], partial(_widened, op, trial)) is not None:
-            return reduce(op.Add, [convolved(operands(tile)) for tile in tiles])
+    """A convolution is the sum of one for each tile of its kernel. Tiles that overlap share those weights."""
+    along_axes = _image_windows(node)
+    padded = with_padding(op, node.x, along_axes)
+    for shape in _tile_shapes(along_axes):
+        tiles = [_tiles(w.kernel, size) for w, size in zip(along_axes, shape, strict=True)]
+        trial = _convolve_tile(node, op, padded, node.inputs[1], [first for first, *_ in tiles]).producer
+        becomes_mul = shape == (1, 1) and _is_depthwise(node)
+        if trial and (becomes_mul or not op.target.refuses(trial)):
+            shares = math.prod(along(np.bincount(np.ravel(spans)), axis, 4) for axis, spans in enumerate(tiles, 2))
+            kernel = op.constant(node.inputs[1].values / shares, node.x.dtype)
+            return reduce(op.Add, [_convolve_tile(node, op, padded, kernel, tile) for tile in product(*tiles)])
     return None
 
 
@@ -82,8 +106,44 @@ def _image_windows(node: Node) -> list[Window]:
     return windows(node)
 
 
-def _widened(op: Builder, node: Node, size: int) -> Tensor:
-    along = windows(node)
-    kernel = pad(op, node.inputs[1], {axis: (0, size - w.kernel) for axis, w in enumerate(along, 2)})
-    placed = [replace(w, kernel=size, after=w.after + (size - w.kernel) * w.dilation) for w in along]
-    return op.like(node, [node.x, kernel, node.input(2)], **placement(node, placed))[0]
+def _is_depthwise(conv: Node) -> bool:
+    return bool(conv.attr("group") == conv.x.shape[1] == conv.y.shape[1])
+
+
+def _bias(conv: Node, tile: Sequence[range]) -> Tensor | None:
+    """Only the first tile adds it."""
+    return None if any(taps.start for taps in tile) else conv.input(2)
+
+
+def _whole_steps_and_rest(window: Window) -> list[range]:
+    whole = window.kernel - window.kernel % window.stride
+    return [taps for taps in (range(whole), range(whole, window.kernel)) if taps]
+
+
+def _tile_shapes(along_axes: list[Window]) -> list[tuple[int, ...]]:
+    """Those that need the fewest tiles first, and of these the smallest."""
+    counts = {
+        shape: math.prod(math.ceil(w.kernel / size) for w, size in zip(along_axes, shape, strict=True))
+        for shape in product(*(range(1, min(w.kernel, _LARGEST_TILE) + 1) for w in along_axes))
+    }
+    shapes = [shape for shape, count in counts.items() if 1 < count <= _MOST_TILES]
+    return sorted(shapes, key=lambda shape: (counts[shape], math.prod(shape)))
+
+
+def _tiles(kernel: int, size: int) -> list[range]:
+    """Tiles of one size that cover the taps. The last is moved back to fit."""
+    starts = [min(start, kernel - size) for start in range(0, kernel, size)]
+    return [range(start, start + size) for start in starts]
+
+
+def _convolve_tile(conv: Node, op: Builder, padded: Tensor, kernel: Tensor, tile: Sequence[range]) -> Tensor:
+    read, placed = {}, []
+    for axis, (window, taps) in enumerate(zip(windows(conv), tile, strict=True), 2):
+        if len(taps) == 1:
+            read[axis] = window.reads(taps.start)
+            placed.append(unit(window.count))
+        else:
+            read[axis] = range(window.reads(taps[0])[0], window.reads(taps[-1])[-1] + 1)
+            placed.append(replace(window, kernel=len(taps), before=0, after=0))
+    inputs = [op.slice(padded, read), op.slice(kernel, dict(enumerate(tile, 2))), _bias(conv, tile)]
+    return op.like(conv, inputs, **placement(conv, with_even_dilations(placed)))[0]

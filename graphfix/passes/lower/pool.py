@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphfix import Builder, Declined, Node, Outcome, rule
+from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
-from ..helpers.movement import along, greatest, mix
-from ..helpers.windows import Window, placement, unit, windows
+from ..helpers.movement import along, extended, pad
+from ..helpers.windows import Window, placement, reduce_windows, unit, windows
 
 _POOLS = ("AveragePool", "MaxPool")
 _LARGEST_KERNEL = 225
@@ -16,29 +16,30 @@ _LARGEST_KERNEL = 225
 
 @rule("GlobalAveragePool", "GlobalMaxPool")
 def global_pool_as_2d(node: Node, op: Builder) -> Outcome:
+    """A global pooling is a reduction over all positions, in however many axes they lie."""
     x = node.x
     if x.rank == 4:
         reduction = "ReduceMean" if node.op == "GlobalAveragePool" else "ReduceMax"
         return op.emit(reduction, [x, [2, 3]])
-    return op.reshape(
-        op.like(node, [op.reshape(x, [*x.shape[:2], math.prod(x.shape[2:-1]), x.shape[-1]])])[0], node.y.shape
-    )
+    image = op.reshape(x, [*x.shape[:2], math.prod(x.shape[2:-1]), x.shape[-1]])
+    return op.reshape(op.like(node, [image])[0], node.y.shape)
 
 
 @rule("LpPool", "GlobalLpPool")
 def lp_pool_as_sum(node: Node, op: Builder) -> Outcome:
-    x = op.Pow(op.Abs(node.x), float(node.attr("p")))
+    """The p-norm of a window is sum(|x| ** p) ** (1 / p)."""
+    # In half precision, the square of 256 already overflows.
+    powers = op.Pow(op.Abs(op.cast(node.x, np.promote_types(node.x.dtype, np.float32))), float(node.attr("p")))
     if node.op == "GlobalLpPool":
-        x = op.ReduceSum(x, range(2, x.rank))
+        sums = op.ReduceSum(powers, range(2, node.x.rank))
     else:
-        for axis, window in enumerate(windows(node), 2):
-            x = mix(op, x, axis, _coverage(window))
-    return op.Pow(x, 1 / node.attr("p"))
+        sums = _window_sums(op, powers, windows(node))
+    return op.cast(op.Pow(sums, 1 / node.attr("p")), node.y.dtype)
 
 
 @rule(*_POOLS)
 def pool_as_2d(node: Node, op: Builder) -> Outcome:
-    """One axis as a row. Of three, the plane first and then the depth."""
+    """Pooling a signal is pooling an image of one row. Pooling a volume is pooling its planes, then its depth."""
     x, along_axes = node.x, windows(node)
     if x.rank == 4 or len(node.outputs) > 1:
         return None
@@ -57,48 +58,55 @@ def pool_as_2d(node: Node, op: Builder) -> Outcome:
 
 @rule("MaxPool")
 def drop_unused_indices(node: Node, op: Builder) -> Outcome:
+    """MaxPool's values are the same without its indices."""
     return op.emit(node.op, node.inputs, node.attrs | {"storage_order": None}) if len(node.outputs) > 1 else None
 
 
 @rule(*_POOLS)
 def spell_out_pool_padding(node: Node, op: Builder) -> Outcome:
-    """Explicit pads in place of auto_pad and ceil_mode, where that leaves each average's divisor as it is."""
+    """auto_pad and ceil_mode are explicit pads, where those leave each average's divisor as it is."""
     along_axes = windows(node)
     if len(node.outputs) > 1 or (node.attr("count_include_pad") and any(w.overhang for w in along_axes)):
         return None
-    return op.like(node, [node.x], **placement(node, _without_overhang(along_axes)), ceil_mode=None)
+    explicit = _without_overhang(along_axes)
+    if any(max(w.before, w.after) >= w.kernel for w in explicit):  # onnxruntime refuses such pads
+        return None
+    return op.like(node, [node.x], **placement(node, explicit), ceil_mode=None)
 
 
 @rule("AveragePool")
 def average_as_conv(node: Node, op: Builder) -> Outcome:
-    """A depthwise convolution counts all padding, so the border is scaled back after it."""
+    """An average is a depthwise convolution with equal weights, divided by the sum of those that count."""
     x, along_axes = node.x, windows(node)
     kernel = [w.kernel for w in along_axes]
     if math.prod(kernel) > _LARGEST_KERNEL:
         return None
-    weights = np.full([x.shape[1], 1, *kernel], 1 / math.prod(kernel))
-    mean = op.Conv(x, weights, group=x.shape[1], **placement(node, _without_overhang(along_axes)))
-    shares = [along(w.kernel / _divisors(node, w), axis, x.rank) for axis, w in enumerate(along_axes, 2)]
-    return op.Mul(mean, math.prod(shares))
+    weight = _weight(along_axes)
+    weights = np.full([x.shape[1], 1, *kernel], weight)
+    sums = op.Conv(x, weights, group=x.shape[1], **placement(node, _without_overhang(along_axes)))
+    return op.Div(sums, weight * _divisors(node, along_axes))
 
 
 @rule("AveragePool")
-def average_as_matmul(node: Node, op: Builder) -> Outcome:
-    """Any window at all, one axis at a time."""
-    x = node.x
-    for axis, window in enumerate(windows(node), 2):
-        x = mix(op, x, axis, _coverage(window) / _divisors(node, window)[:, None])
-    return x
+def average_over_shifts(node: Node, op: Builder) -> Outcome:
+    """An average is the sum of shifted copies, divided by the number of those that count."""
+    along_axes = windows(node)
+    weight = _weight(along_axes)
+    return op.Div(_window_sums(op, op.Mul(node.x, weight), along_axes), weight * _divisors(node, along_axes))
 
 
 @rule("MaxPool")
 def max_over_shifts(node: Node, op: Builder) -> Outcome:
-    """Any window at all, as the greatest of shifted copies. A position in the padding repeats one inside."""
+    """A window's maximum is that of shifted copies, where a tap in the padding repeats the nearest one inside."""
     x = node.x
-    for axis, window in enumerate(windows(node), 2):
-        taps, inside = window.taps, window.inside
-        taps = np.where(inside, taps, taps[np.arange(window.count), inside.argmax(1)][:, None])
-        x = greatest(op, x, axis, taps)
+    for axis, w in enumerate(_without_overhang(windows(node)), 2):
+        if not w.taps_within(0, w.size).all():
+            return "a window lies wholly in the padding"
+        before = np.arange(-w.before, 0) % w.dilation
+        after = w.size - w.dilation + np.arange(w.after) % w.dilation
+        # What is still out of range here is read by no window.
+        padded = extended(op, x, axis, before.clip(0, w.size - 1), after.clip(0, w.size - 1))
+        x = reduce_windows(op, padded, axis, w, op.Max)
     return x
 
 
@@ -106,14 +114,26 @@ def _without_overhang(along_axes: list[Window]) -> list[Window]:
     return [replace(w, after=w.after + w.overhang) for w in along_axes]
 
 
-def _divisors(node: Node, window: Window) -> np.ndarray:
-    if node.attr("count_include_pad") and window.dilation > 1 and window.overhang:
-        raise Declined("onnxruntime and ONNX's own tests disagree on a dilated window that overhangs")
-    counted = window.taps < window.size + window.after if node.attr("count_include_pad") else window.inside
-    return np.asarray(np.maximum(counted.sum(1), 1))
+def _window_sums(op: Builder, x: Tensor, along_axes: list[Window]) -> Tensor:
+    for axis, window in enumerate(_without_overhang(along_axes), 2):
+        x = reduce_windows(op, pad(op, x, {axis: (window.before, window.after)}), axis, window, op.Add)
+    return x
 
 
-def _coverage(window: Window) -> np.ndarray:
-    matrix = np.zeros((window.count, window.size))
-    matrix[np.nonzero(window.inside)[0], window.taps[window.inside]] = 1
-    return matrix
+def _weight(along_axes: list[Window]) -> float:
+    """A power of two, which rounds nothing, so that ones average to exactly 1. It keeps the sums from overflowing."""
+    return 0.5 ** (math.prod(w.kernel for w in along_axes) - 1).bit_length()
+
+
+def _divisors(node: Node, along_axes: list[Window]) -> np.ndarray:
+    """How many values each window averages, shaped to broadcast over the result."""
+    divisors = np.array(1)
+    for axis, w in enumerate(along_axes, 2):
+        if not node.attr("count_include_pad"):
+            counts = np.maximum(w.taps_within(0, w.size), 1)
+        elif w.dilation > 1 and w.overhang:
+            raise Declined("onnxruntime and ONNX's own tests disagree on a dilated window that overhangs")
+        else:
+            counts = w.taps_within(-w.before, w.size + w.after)
+        divisors = divisors * (counts[0] if (counts == counts[0]).all() else along(counts, axis, node.x.rank))
+    return divisors

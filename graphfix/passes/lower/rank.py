@@ -20,7 +20,7 @@ class _Merging:
         self._op, self._shapes, self._kept = op, shapes, kept
         self._rank, limit = len(shapes[0]), op.target.max_rank or 4
         self.groups = [[axis] for axis in range(self._rank)]
-        for can_merge in (self._one_is_empty, self._are_alike):
+        for can_merge in (self._one_is_unit, self._are_alike):
             index = 0
             while len(self.groups) > limit and index + 1 < len(self.groups):
                 if can_merge(*self.groups[index : index + 2]):
@@ -37,7 +37,7 @@ class _Merging:
     def axis(self, old: int) -> int:
         return next(index for index, group in enumerate(self.groups) if old in group)
 
-    def _one_is_empty(self, *pair: list[int]) -> bool:
+    def _one_is_unit(self, *pair: list[int]) -> bool:
         return any(self._is_free(group) and all(_size(shape, group) == 1 for shape in self._shapes) for group in pair)
 
     def _are_alike(self, left: list[int], right: list[int]) -> bool:
@@ -58,6 +58,7 @@ def _restored(op: Builder, node: Node, results: Sequence[Tensor]) -> list[Tensor
 
 @rule(*UNARY_OPS, *BROADCASTING_OPS, "PRelu", fixes="rank")
 def merge_elementwise_axes(node: Node, op: Builder) -> Outcome:
+    """An elementwise operator is the same on merged axes, if each operand broadcasts along all or none of them."""
     full, inputs = node.y.shape, list(node.inputs)
     for axis in range(node.y.rank + 1):
         merging = _Merging(op, [full, *(aligned(x, len(full)) for x in inputs)])
@@ -74,6 +75,7 @@ def merge_elementwise_axes(node: Node, op: Builder) -> Outcome:
     "Concat", "Split", "Softmax", "LogSoftmax", "Hardmax", "TopK", "ArgMax", "ArgMin", "LpNormalization", fixes="rank"
 )
 def merge_around_axis(node: Node, op: Builder) -> Outcome:
+    """An operator along one axis is the same with the axes on either side merged."""
     merging = _Merging(op, [node.x.shape], [node.axis])
     inputs = [merging(x) if x.rank == node.x.rank else x for x in node.inputs]
     return _restored(op, node, op.like(node, inputs, axis=merging.axis(node.axis)))
@@ -81,6 +83,7 @@ def merge_around_axis(node: Node, op: Builder) -> Outcome:
 
 @rule("CumSum", fixes="rank")
 def merge_around_sum(node: Node, op: Builder) -> Outcome:
+    """CumSum along one axis is the same with the axes on either side merged."""
     axis = node.ints(1)[0] % node.x.rank
     merging = _Merging(op, [node.x.shape], [axis])
     return _restored(op, node, op.like(node, [merging(node.x), merging.axis(axis)]))
@@ -88,33 +91,36 @@ def merge_around_sum(node: Node, op: Builder) -> Outcome:
 
 @rule("Gather", fixes="rank")
 def merge_around_gather(node: Node, op: Builder) -> Outcome:
+    """Gather is the same with its indices flattened and the axes on either side merged."""
     x, indices = node.inputs
     merging = _Merging(op, [x.shape], [node.axis])
-    return _restored(
-        op, node, op.like(node, [merging(x), op.reshape(indices, [indices.size])], axis=merging.axis(node.axis))
-    )
+    inputs = [merging(x), op.reshape(indices, [indices.size])]
+    return _restored(op, node, op.like(node, inputs, axis=merging.axis(node.axis)))
 
 
 @rule("Slice", "Pad", fixes="rank")
 def merge_around_edits(node: Node, op: Builder) -> Outcome:
-    """All axes at once if few enough are touched, else one by one."""
+    """A Slice or a Pad is the same with the axes that it leaves alone merged."""
     ranges = slice_ranges(node) if node.op == "Slice" else {}
     widths = pad_widths(node) if node.op == "Pad" else {}
-    x, touched = node.x, [*widths, *(axis for axis, r in ranges.items() if r != range(node.x.shape[axis]))]
-    for axes in [touched] if _Merging(op, [x.shape], touched).suffices else [[axis] for axis in touched]:
+    x = node.x
+    touched = [*widths, *(axis for axis, r in ranges.items() if r != range(x.shape[axis]))]
+    at_once = _Merging(op, [x.shape], touched).suffices
+    steps = [touched] if at_once else [[axis] for axis in touched]
+    for axes in steps:
         merging = _Merging(op, [x.shape], axes)
         if ranges:
             edited = op.slice(merging(x), {merging.axis(axis): ranges[axis] for axis in axes})
         else:
-            edited = pad(
-                op, merging(x), {merging.axis(axis): widths[axis] for axis in axes}, node.input(2), node.attr("mode")
-            )
+            merged_widths = {merging.axis(axis): widths[axis] for axis in axes}
+            edited = pad(op, merging(x), merged_widths, node.input(2), node.attr("mode"))
         x = op.reshape(edited, [node.y.shape[axis] if axis in axes else size for axis, size in enumerate(x.shape)])
     return x
 
 
 @rule("Tile", "Expand", fixes="rank")
 def merge_around_repeats(node: Node, op: Builder) -> Outcome:
+    """A repeat is one Tile for each axis, with the axes on either side merged."""
     x = op.reshape(node.x, aligned(node.x, node.y.rank))
     for axis, size in enumerate(node.y.shape):
         if size != x.shape[axis]:
@@ -126,6 +132,7 @@ def merge_around_repeats(node: Node, op: Builder) -> Outcome:
 
 @rule(*REDUCE_OPS, fixes="rank")
 def merge_reduced_axes(node: Node, op: Builder) -> Outcome:
+    """A reduction is the same with its reduced axes merged, and its kept ones merged."""
     x, axes = node.x, reduced_axes(node)
     if not axes:
         return None
@@ -134,13 +141,13 @@ def merge_reduced_axes(node: Node, op: Builder) -> Outcome:
     if merging.suffices and merged_axes:
         return _restored(op, node, op.like(node, [merging(x), merged_axes], keepdims=1))
     gathered = op.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes])
-    return _restored(
-        op, node, op.like(node, [op.reshape(gathered, [1, node.y.size, _size(x.shape, axes)]), [2]], keepdims=1)
-    )
+    rows = op.reshape(gathered, [1, node.y.size, _size(x.shape, axes)])
+    return _restored(op, node, op.like(node, [rows, [2]], keepdims=1))
 
 
 @rule("MatMul", fixes="rank")
 def merge_batch_axes(node: Node, op: Builder) -> Outcome:
+    """MatMul is the same with its batch axes merged."""
     a, b = node.inputs
     if min(a.rank, b.rank) < 2:
         return None
@@ -154,9 +161,11 @@ def merge_batch_axes(node: Node, op: Builder) -> Outcome:
 
 @rule("Transpose")
 def transpose_in_steps(node: Node, op: Builder) -> Outcome:
-    """Axes that travel together are merged. If too many remain, blocks of them swap places, two at a time."""
+    """A Transpose is a series of swaps between blocks of axes that stay together."""
     shape, x = node.x.shape, node.x
-    limit = 4 if op.target.refuses(node, "form") else op.target.max_rank or x.rank
+    limit = op.target.max_rank or x.rank
+    if op.target.refuses(node, "form"):
+        limit = 4
     if x.rank <= limit:
         return None
     goal = [axis for axis in permutation(node) if shape[axis] != 1]

@@ -12,7 +12,7 @@ from ..helpers.parameters import aligned, broadcasts
 
 @rule(*BROADCASTING_OPS, always=True)
 def let_consumer_broadcast(node: Node, op: Builder) -> Outcome:
-    """An operand before its repeat, where broadcasting gives the same."""
+    """f(x, expand(z)) is f(x, z), where f broadcasts z to the same shape."""
     inputs = _unrepeated_inputs(node)
     if inputs == node.inputs:
         return None
@@ -22,14 +22,14 @@ def let_consumer_broadcast(node: Node, op: Builder) -> Outcome:
 
 @rule("ConstantOfShape")
 def fill_by_expanding(node: Node, op: Builder) -> Outcome:
-    """A fill too large to store, as one value and an Expand."""
+    """ConstantOfShape is its one value, expanded."""
     value = node.attr("value")
     return op.Expand(op.constant(0 if value is None else to_array(value).item(), node.y.dtype), list(node.y.shape))
 
 
 @rule("Tile", "Expand")
 def repeat_to_concat(node: Node, op: Builder) -> Outcome:
-    """Copies side by side, axis by axis."""
+    """A Tile or an Expand is a Concat of copies, axis by axis."""
     if not node.y.is_output and all(node.y not in _unrepeated_inputs(reader) for reader in node.y.consumers):
         return "its consumers broadcast"
     if not node.y.size:
@@ -42,7 +42,9 @@ def repeat_to_concat(node: Node, op: Builder) -> Outcome:
 
 def _unrepeated_inputs(node: Node) -> list[Tensor]:
     inputs = list(node.inputs)
-    for index, x in enumerate(node.inputs if node.op in BROADCASTING_OPS and node.static else ()):
+    if node.op not in BROADCASTING_OPS or not node.static:
+        return inputs
+    for index, x in enumerate(node.inputs):
         trial = [*inputs[:index], _before_repeat(x), *inputs[index + 1 :]]
         if np.broadcast_shapes(*(operand.shape for operand in trial)) == node.y.shape:
             inputs = trial

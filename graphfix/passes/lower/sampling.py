@@ -1,4 +1,4 @@
-"""Writes GridSample, DeformConv and the pooling of constant boxes with Gather and arithmetic."""
+"""Writes GridSample and DeformConv with Gather and arithmetic."""
 
 import math
 from collections.abc import Sequence
@@ -9,53 +9,65 @@ import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
-from ..helpers.movement import biased
+from ..helpers.movement import biased, pad
 
 
 @rule("GridSample")
 def grid_sample_by_gather(node: Node, op: Builder) -> Outcome:
+    """A sample is a weighted sum of the pixels around its position."""
     x, grid = node.inputs
+    if x.dtype.kind != "f":
+        return "only floats can be weighted"
     batch, channels, *sizes = x.shape
     corners, points = node.attr("align_corners"), math.prod(grid.shape[1:-1])
-    grid = op.reshape(op.cast(grid, x.dtype), [batch, points, len(sizes)])
+    grid = op.reshape(_widened(op, grid), [batch, points, len(sizes)])
     coordinates = []
     for column, size in zip(reversed(range(len(sizes))), sizes, strict=True):
         shifted = op.Add(op.slice(grid, {2: range(column, column + 1)}), 1)
-        coordinates.append(
-            op.Mul(op.Div(shifted, 2), size - 1) if corners else op.Div(op.Sub(op.Mul(shifted, size), 1), 2)
-        )
+        if corners:
+            coordinates.append(op.Mul(op.Div(shifted, 2), size - 1))
+        else:
+            coordinates.append(op.Div(op.Sub(op.Mul(shifted, size), 1), 2))
     sampled = _sample(op, x, coordinates, node.attr("mode"), node.attr("padding_mode"), corners)
     return op.reshape(op.transpose(sampled, [0, 2, 1]), [batch, channels, *node.y.shape[2:]])
 
 
 @rule("DeformConv")
 def deform_conv_by_gather(node: Node, op: Builder) -> Outcome:
+    """A DeformConv is its weights times bilinear samples at the shifted taps."""
     x, kernel, offsets = node.inputs[:3]
     batch, channels, *sizes = x.shape
     axes, bias, mask = len(sizes), node.input(3), node.input(4)
     bands, groups = batch * node.attr("offset_group"), node.attr("group")
     taps, places = math.prod(kernel.shape[2:]), math.prod(node.y.shape[2:])
-    offsets = op.reshape(offsets, [bands, taps, axes, places])
+    offsets = op.reshape(_widened(op, offsets), [bands, taps, axes, places])
     tap_at, place_at = (np.indices(shape).reshape(axes, -1) for shape in (kernel.shape[2:], node.y.shape[2:]))
+    strides, dilations = (node.attr(name, [1] * axes) for name in ("strides", "dilations"))
+    pads = node.attr("pads", [0] * axes)
     coordinates = []
     for axis in range(axes):
-        stride, dilation, pad = (
-            node.attr(name, [usual] * axes)[axis] for name, usual in (("strides", 1), ("dilations", 1), ("pads", 0))
-        )
-        regular = tap_at[axis][:, None, None] * dilation + place_at[axis] * stride - pad
+        regular = tap_at[axis][:, None, None] * dilations[axis] + place_at[axis] * strides[axis] - pads[axis]
         moved = op.Add(op.slice(offsets, {2: range(axis, axis + 1)}), regular)
         coordinates.append(op.reshape(moved, [bands, taps * places, 1]))
-    sampled = _sample(
-        op, op.reshape(x, [bands, channels * batch // bands, *sizes]), coordinates, "linear", "zeros", False
-    )
-    sampled = sampled if mask is None else op.Mul(sampled, op.reshape(mask, [bands, taps * places, 1]))
+    images = op.reshape(x, [bands, channels * batch // bands, *sizes])
+    sampled = _sample(op, images, coordinates, "linear", "zeros", corners=False)
+    if mask is not None:
+        sampled = op.Mul(sampled, op.reshape(mask, [bands, taps * places, 1]))
     columns = op.reshape(op.transpose(sampled, [0, 2, 1]), [batch, groups, channels // groups * taps, places])
     result = op.MatMul(op.reshape(kernel, [1, groups, kernel.shape[0] // groups, columns.shape[2]]), columns)
     return biased(op, op.reshape(result, node.y.shape), bias)
 
 
+def _widened(op: Builder, x: Tensor) -> Tensor:
+    """Half precision cannot tell the pixels of a large image apart."""
+    return op.cast(x, np.float32) if x.dtype.itemsize < 4 else x
+
+
 def _sample(op: Builder, x: Tensor, coordinates: Sequence[Tensor], mode: str, padding: str, corners: bool) -> Tensor:
     """x at pixel coordinates, one tensor of [batch, points, 1] for each axis. Gives [batch, points, channels]."""
+    # What lies outside reads a border of zeros. A weight of 0 on the nearest pixel would let its NaN through.
+    border = 1 if padding == "zeros" else 0
+    x = pad(op, x, dict.fromkeys(range(2, x.rank), (border, border)))
     batch, channels, *sizes = x.shape
     area, points = math.prod(sizes), coordinates[0].shape[1]
     table = op.reshape(op.transpose(op.reshape(x, [batch, channels, area]), [0, 2, 1]), [batch * area, channels])
@@ -63,11 +75,9 @@ def _sample(op: Builder, x: Tensor, coordinates: Sequence[Tensor], mode: str, pa
     for axis, (coordinate, size) in enumerate(zip(coordinates, sizes, strict=True)):
         neighbours = []
         for pixel, weight in _neighbours(op, coordinate, mode):
-            if padding == "zeros":
-                weight = op.Mul(weight, op.cast(op.And(op.Greater(pixel, -1), op.Less(pixel, size)), x.dtype))
-            elif padding == "reflection":
+            if padding == "reflection":
                 pixel = _reflected(op, pixel, size, corners)
-            index = op.cast(op.Clip(pixel, 0, size - 1), np.int32)
+            index = _index(op, op.Add(pixel, border) if border else pixel, size)
             neighbours.append((op.Mul(index, math.prod(sizes[axis + 1 :])), weight))
         choices.append(neighbours)
     terms = []
@@ -75,8 +85,13 @@ def _sample(op: Builder, x: Tensor, coordinates: Sequence[Tensor], mode: str, pa
         indices, weights = zip(*corner, strict=True)
         place = op.Add(reduce(op.Add, indices), np.arange(batch).reshape(-1, 1, 1) * area)
         values = op.reshape(op.Gather(table, op.reshape(place, [batch * points])), [batch, points, channels])
-        terms.append(op.Mul(values, reduce(op.Mul, weights)))
+        terms.append(op.Mul(values, op.cast(reduce(op.Mul, weights), x.dtype)))
     return reduce(op.Add, terms)
+
+
+def _index(op: Builder, pixel: Tensor, size: int) -> Tensor:
+    """The nearest position in range. Clip alone would pass a NaN on, and Gather would then fail."""
+    return op.cast(op.Where(op.Greater(pixel, 0), op.Clip(pixel, 0, size - 1), 0), np.int32)
 
 
 def _neighbours(op: Builder, coordinate: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
@@ -94,6 +109,7 @@ def _neighbours(op: Builder, coordinate: Tensor, mode: str) -> list[tuple[Tensor
 
 
 def _reflected(op: Builder, pixel: Tensor, size: int, corners: bool) -> Tensor:
-    period = max(2 * (size - corners), 1)
+    # The mirror stands on the last pixel's centre if the corners are aligned, and else on its outer edge.
+    period = max(2 * (size - 1), 1) if corners else 2 * size
     phase = op.Sub(pixel, op.Mul(op.Floor(op.Div(op.Add(pixel, 0.5), period)), period))
-    return op.Min(phase, op.Sub(period - 1 + corners, phase))
+    return op.Min(phase, op.Sub(period if corners else period - 1, phase))

@@ -15,6 +15,7 @@ Spelling = Callable[[Builder, Tensor, int, range], Tensor]
 
 @rule("Slice", fixes="form")
 def slice_axis_by_axis(node: Node, op: Builder) -> Outcome:
+    """A Slice of several axes is one Slice for each, and a step is one column of the axis folded into rows."""
     if not node.y.size:
         return None
     x = node.x
@@ -32,8 +33,12 @@ def _cut(op: Builder, x: Tensor, axis: int, positions: range) -> Tensor | None:
         piece = spelling(op, layout.enter(op, x), layout.axis, positions)
         return layout.leave(op, piece, with_size(x.shape, axis, len(positions)))
 
-    spellings = [_plain, _in_full] if positions.step == 1 or len(positions) == 1 else [_plain]
-    return first_taken(op, product(spellings + [_listed] * (positions.step < 0), layouts(x.shape, axis)), cut)
+    spellings: list[Spelling] = [_plain]
+    if positions.step == 1 or len(positions) == 1:
+        spellings.append(_in_full)
+    if positions.step < 0:
+        spellings.append(_listed)
+    return first_taken(op, product(spellings, layouts(x.shape, axis)), cut)
 
 
 def _plain(op: Builder, image: Tensor, axis: int, positions: range) -> Tensor:
