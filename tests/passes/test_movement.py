@@ -143,8 +143,10 @@ def test_high_rank_along_one_axis(rule, text, operands):
     in_high_rank(rule, text, (2, 3, 2, 4, 2), **operands)
 
 
-def test_high_rank_repeat():
-    in_high_rank(rank.merge_around_repeats, "u = Tile(t, r)", (2, 1, 3, 2, 2), r=[2, 2, 1, 3, 1])
+def test_high_rank_repeat(tmp_path):
+    text = "t = Reshape(x, s); u = Tile(t, r); y = Flatten(u)"
+    target = profile(tmp_path, "opset = 17\nmax_rank = 4")
+    fixed(rank.merge_around_repeats, text, target, x=(1, 24), s=[2, 1, 3, 2, 2], r=[2, 2, 1, 3, 1])
 
 
 def test_high_rank_matmul():
@@ -196,7 +198,7 @@ def test_a_fill_too_large_to_store():
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
 def test_a_pad_that_also_crops(mode):
     text = f'y = Pad<mode="{mode}">(x, p, "", a)'
-    fixed(pad.crop_before_padding, text, x=(1, 5, 6), p=[-1, 2, 1, -2], a=np.int32([1, -1]))
+    fixed(pad.crop_before_padding, text, "jetson", x=(1, 5, 6), p=[-1, 2, 1, -2], a=[1, -1])
 
 
 @pytest.mark.parametrize(

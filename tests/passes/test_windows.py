@@ -111,11 +111,14 @@ def test_a_long_window_takes_few_steps(kernel, stride, dilation, data):
     assert operators(fixed(pool.max_over_shifts, text, x=(1, 2, 170)))["Max"] < 2 * kernel.bit_length()
 
 
+@pytest.mark.parametrize(
+    ("rule", "target"), [(pool.average_axis_by_axis, "vim3"), (pool.average_over_shifts, "tda4vm")]
+)
 @given(st.integers(16, 21), st.integers(1, 6), st.integers(1, 15), st.integers(0, 1), st.integers(0, 1))
-def test_a_large_padded_average(size, stride, pad, ceil, counted):
+def test_a_large_padded_average(rule, target, size, stride, pad, ceil, counted):
     window = f"kernel_shape=[{size},17], strides=[{stride},2], pads=[{pad},0,3,{pad}]"
     text = f"y = AveragePool<{window}, ceil_mode={ceil}, count_include_pad={counted}>(x)"
-    fixed(pool.average_over_shifts, text, x=(1, 2, 25, 22))
+    fixed(rule, text, target, x=(1, 2, 25, 22))
 
 
 @given(

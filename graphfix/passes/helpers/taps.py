@@ -1,6 +1,5 @@
 """Sparse linear maps along one axis. A matrix would grow with the length squared, and its zeros would spread a NaN."""
 
-import math
 from dataclasses import dataclass
 from functools import reduce
 
@@ -8,9 +7,10 @@ import numpy as np
 
 from graphfix import Builder, Tensor
 
-from .movement import along, occurrences, pad, with_size
+from .movement import along, occurrences, pad
+from .windows import Window, reduce_windows
 
-# Past this many terms, one Gather and a ReduceSum take fewer nodes.
+# Past this many terms, it takes fewer nodes to gather them all at once and add them in pairs.
 _MOST_TERMS = 4
 
 
@@ -37,11 +37,11 @@ def weighted_sums(op: Builder, x: Tensor, axis: int, taps: Taps) -> Tensor:
         x = pad(op, x, {axis: (0, 1)})
 
     def terms(positions: np.ndarray, factors: np.ndarray) -> Tensor:
-        gathered = op.Gather(x, positions, axis=axis)
+        gathered = op.keep(op.Gather(x, positions, axis=axis))  # RKNN leaves a Slice with steps to the CPU
         return gathered if (factors == 1).all() else op.Mul(gathered, along(factors, axis, x.rank))
 
     if width <= _MOST_TERMS:
         return reduce(op.Add, map(terms, sources.T, weights.T))
-    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-    rows = op.reshape(terms(sources.T.ravel(), weights.T.ravel()), [1, outer, width, taps.count * inner])
-    return op.reshape(op.ReduceSum(rows, [2]), with_size(x.shape, axis, taps.count))
+    all_terms = terms(sources.T.ravel(), weights.T.ravel())
+    window = Window(all_terms.shape[axis], width, stride=1, dilation=taps.count, before=0, after=0, count=taps.count)
+    return reduce_windows(op, all_terms, axis, window, op.Add)

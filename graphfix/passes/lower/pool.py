@@ -8,7 +8,8 @@ import numpy as np
 from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
 from ..helpers.movement import along, extended, pad
-from ..helpers.windows import Window, placement, reduce_windows, unit, windows
+from ..helpers.placement import first_taken
+from ..helpers.windows import Window, placement, reduce_windows, unit, windows, with_even_dilations
 
 _POOLS = ("AveragePool", "MaxPool")
 _LARGEST_KERNEL = 225
@@ -33,7 +34,7 @@ def lp_pool_as_sum(node: Node, op: Builder) -> Outcome:
     if node.op == "GlobalLpPool":
         sums = op.ReduceSum(powers, range(2, node.x.rank))
     else:
-        sums = _window_sums(op, powers, windows(node))
+        sums = _sums_by_shifts(op, powers, windows(node))
     return op.cast(op.Pow(sums, 1 / node.attr("p")), node.y.dtype)
 
 
@@ -77,14 +78,28 @@ def spell_out_pool_padding(node: Node, op: Builder) -> Outcome:
 @rule("AveragePool")
 def average_as_conv(node: Node, op: Builder) -> Outcome:
     """An average is a depthwise convolution with equal weights, divided by the sum of those that count."""
-    x, along_axes = node.x, windows(node)
-    kernel = [w.kernel for w in along_axes]
-    if math.prod(kernel) > _LARGEST_KERNEL:
+    along_axes = windows(node)
+    if math.prod(w.kernel for w in along_axes) > _LARGEST_KERNEL:
         return None
-    weight = _weight(along_axes)
-    weights = np.full([x.shape[1], 1, *kernel], weight)
-    sums = op.Conv(x, weights, group=x.shape[1], **placement(node, _without_overhang(along_axes)))
-    return op.Div(sums, weight * _divisors(node, along_axes))
+    sums = _sums_by_conv(node, op, node.x, _without_overhang(along_axes))
+    return op.Div(sums, _weight(along_axes) * _divisors(node, along_axes))
+
+
+@rule("AveragePool")
+def average_axis_by_axis(node: Node, op: Builder) -> Outcome:
+    """A window's sum is the sum of its columns' sums, and each of those is a depthwise convolution."""
+    along_axes = windows(node)
+    if node.x.rank != 4 or max(w.kernel for w in along_axes) > _LARGEST_KERNEL:
+        return None
+    rows, columns = _without_overhang(along_axes)
+
+    def sums(x: Tensor) -> Tensor:
+        for step in ([rows, unit(columns.size)], [unit(rows.count), columns]):
+            x = _sums_by_conv(node, op, x, with_even_dilations(step))
+        return x
+
+    total = first_taken(op, [node.x], sums)
+    return total and op.Div(total, _weight([rows]) * _weight([columns]) * _divisors(node, along_axes))
 
 
 @rule("AveragePool")
@@ -92,7 +107,7 @@ def average_over_shifts(node: Node, op: Builder) -> Outcome:
     """An average is the sum of shifted copies, divided by the number of those that count."""
     along_axes = windows(node)
     weight = _weight(along_axes)
-    return op.Div(_window_sums(op, op.Mul(node.x, weight), along_axes), weight * _divisors(node, along_axes))
+    return op.Div(_sums_by_shifts(op, op.Mul(node.x, weight), along_axes), weight * _divisors(node, along_axes))
 
 
 @rule("MaxPool")
@@ -114,7 +129,14 @@ def _without_overhang(along_axes: list[Window]) -> list[Window]:
     return [replace(w, after=w.after + w.overhang) for w in along_axes]
 
 
-def _window_sums(op: Builder, x: Tensor, along_axes: list[Window]) -> Tensor:
+def _sums_by_conv(node: Node, op: Builder, x: Tensor, along_axes: list[Window]) -> Tensor:
+    """Each window's sum, times `_weight`."""
+    channels = x.shape[1]
+    weights = np.full([channels, 1, *(w.kernel for w in along_axes)], _weight(along_axes))
+    return op.Conv(x, weights, np.zeros(channels), group=channels, **placement(node, along_axes))
+
+
+def _sums_by_shifts(op: Builder, x: Tensor, along_axes: list[Window]) -> Tensor:
     for axis, window in enumerate(_without_overhang(along_axes), 2):
         x = reduce_windows(op, pad(op, x, {axis: (window.before, window.after)}), axis, window, op.Add)
     return x

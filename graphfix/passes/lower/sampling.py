@@ -74,10 +74,8 @@ def _sample(op: Builder, x: Tensor, coordinates: Sequence[Tensor], mode: str, pa
     choices = []
     for axis, (coordinate, size) in enumerate(zip(coordinates, sizes, strict=True)):
         neighbours = []
-        for pixel, weight in _neighbours(op, coordinate, mode):
-            if padding == "reflection":
-                pixel = _reflected(op, pixel, size, corners)
-            index = _index(op, op.Add(pixel, border) if border else pixel, size)
+        for pixel, weight in _neighbours(op, coordinate, mode, border):
+            index = _index(op, _reflected(op, pixel, size, corners) if padding == "reflection" else pixel, size)
             neighbours.append((op.Mul(index, math.prod(sizes[axis + 1 :])), weight))
         choices.append(neighbours)
     terms = []
@@ -94,18 +92,29 @@ def _index(op: Builder, pixel: Tensor, size: int) -> Tensor:
     return op.cast(op.Where(op.Greater(pixel, 0), op.Clip(pixel, 0, size - 1), 0), np.int32)
 
 
-def _neighbours(op: Builder, coordinate: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
-    """The pixels that contribute along one axis, with their weights."""
+def _neighbours(op: Builder, coordinate: Tensor, mode: str, border: int) -> list[tuple[Tensor, Tensor]]:
+    """The pixels that contribute along one axis, counted from the start of the border, with their weights."""
     if mode == "nearest":
-        return [(op.Round(coordinate), op.scalar(1, like=coordinate))]
+        return [(op.Add(op.Round(coordinate), border), op.scalar(1, like=coordinate))]
     floor = op.Floor(coordinate)
     above = op.Sub(coordinate, floor)
     below = op.Sub(1, above)
     if mode == "linear":
-        return [(floor, below), (op.Add(floor, 1), above)]
-    near = [op.Add(op.Mul(op.Mul(op.Sub(op.Mul(t, 1.25), 2.25), t), t), 1) for t in (above, below)]
-    far = [op.Mul(op.Mul(op.Mul(t, -0.75), rest), rest) for t, rest in ((above, below), (below, above))]
-    return [(op.Add(floor, step), weight) for step, weight in zip((-1, 0, 1, 2), (far[0], *near, far[1]), strict=True)]
+        weights = {0: below, 1: above}
+    else:
+        weights = {-1: _far(op, above, below), 0: _near(op, above), 1: _near(op, below), 2: _far(op, below, above)}
+    # One Add for each pixel, as RKNN's simulator confuses floor + 1 with (floor + 1) + 1.
+    return [(op.Add(floor, step + border), weight) for step, weight in weights.items()]
+
+
+def _near(op: Builder, t: Tensor) -> Tensor:
+    """The cubic weight at distance t."""
+    return op.Add(op.Mul(op.Mul(op.Sub(op.Mul(t, 1.25), 2.25), t), t), 1)
+
+
+def _far(op: Builder, t: Tensor, rest: Tensor) -> Tensor:
+    """The cubic weight at distance 1 + t, where rest is 1 - t."""
+    return op.Mul(op.Mul(op.Mul(t, -0.75), rest), rest)
 
 
 def _reflected(op: Builder, pixel: Tensor, size: int, corners: bool) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
-from ..helpers.movement import along, inverse, to_position, with_length
+from ..helpers.movement import along, inverse, to_position, with_length, with_size
 
 # A basis grows with the square of the length.
 _LARGEST_BASIS = 1 << 20
@@ -98,8 +98,9 @@ def _signals(dft: Node, op: Builder) -> tuple[Tensor, int]:
     else:
         (length,) = dft.ints(1, [x.shape[axis]])
     size = min(x.shape[axis], length)
-    rows = op.transpose(op.slice(x, {axis: range(size)}), to_position(x.rank, axis, x.rank - 2))
-    return op.reshape(rows, [math.prod(rows.shape[:-2]), size, x.shape[-1]]), length
+    batch, parts = math.prod(with_size(x.shape[:-1], axis, 1)), x.shape[-1]
+    rows = op.reshape(op.transpose(x, to_position(x.rank, axis, x.rank - 2)), [1, batch, x.shape[axis] * parts])
+    return op.reshape(op.slice(rows, {2: range(size * parts)}), [batch, size, parts]), length
 
 
 def _in_place(dft: Node, op: Builder, rows: Tensor) -> Tensor:
