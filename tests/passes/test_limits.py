@@ -121,6 +121,14 @@ def test_any_slice(shape, step, start):
     fixed(slices.slice_axis_by_axis, "y = Slice(x, b, e, a, s)", "tda4vm", x=shape, a=list(range(count)), **bounds)
 
 
+@given(st.integers(0, 9000) | st.sampled_from([0, 1024]), st.integers(1, 9900), st.sampled_from([1, 1, 1, 3, -1]))
+def test_a_slice_of_a_long_axis(start, length, step):
+    end = start + length if step == 1 else max(start + step * (length % 999 + 1), -1)
+    assume(end >= 0 and (start or end < 9999))
+    bounds = {"b": [1, start], "e": [3, end], "a": [1, 2], "s": [1, step]}
+    fixed(slices.slice_long_axis_in_rows, "y = Slice(x, b, e, a, s)", "rk3588", x=(1, 3, 9999), **bounds)
+
+
 @given(st.lists(st.integers(-4, 20), min_size=4, max_size=4), small, small, st.sampled_from(["tda4vm", "rk3588"]))
 def test_roi_pool_on_any_box(corners, rows, columns, target):
     text = f"y = MaxRoiPool<pooled_shape=[{rows},{columns}]>(x, r)"

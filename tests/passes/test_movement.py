@@ -143,10 +143,8 @@ def test_high_rank_along_one_axis(rule, text, operands):
     in_high_rank(rule, text, (2, 3, 2, 4, 2), **operands)
 
 
-def test_high_rank_repeat(tmp_path):
-    text = "t = Reshape(x, s); u = Tile(t, r); y = Flatten(u)"
-    target = profile(tmp_path, "opset = 17\nmax_rank = 4")
-    fixed(rank.merge_around_repeats, text, target, x=(1, 24), s=[2, 1, 3, 2, 2], r=[2, 2, 1, 3, 1])
+def test_high_rank_repeat():
+    in_high_rank(repeat.repeat_to_concat, "u = Tile(t, r)", (2, 1, 3, 2, 2), r=[2, 2, 1, 3, 1])
 
 
 def test_high_rank_matmul():

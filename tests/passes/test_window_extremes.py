@@ -121,6 +121,12 @@ def test_a_long_transform_of_prime_length_stays_and_says_why():
     assert "4099 points would be too large" in blocker.advice
 
 
+def test_padding_that_has_no_agreed_meaning_stays_and_says_why():
+    text = 'y = MaxPool<kernel_shape=[2,2], dilations=[2,2], auto_pad="SAME_UPPER">(x)'
+    (blocker,) = graphfix.check(model(text, x=IMAGE), "vim3").blockers[-1:]
+    assert "disagree" in blocker.advice
+
+
 @pytest.mark.parametrize("target", ALL_TARGETS)
 @pytest.mark.parametrize(
     ("text", "tensors"),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphfix import Builder, Node, Tensor
+from graphfix import Builder, Declined, Node, Tensor
 
 from .movement import pad, with_length
 
@@ -53,6 +53,9 @@ def windows(node: Node) -> list[Window]:
     strides, dilations = node.attr("strides", [1] * axes), node.attr("dilations", [1] * axes)
     pads, automatic = node.attr("pads", [0] * 2 * axes), node.attr("auto_pad")
     transposed, found = node.op == "ConvTranspose", []
+    dilated_pool = node.op.endswith("Pool") and max(dilations) > 1
+    if automatic.startswith("SAME") and (dilated_pool or any(node.attr("output_padding", []))):
+        raise Declined("onnxruntime and ONNX disagree on its automatic padding")
     for axis, (size, count) in enumerate(zip(node.x.shape[2:], node.y.shape[2:], strict=True)):
         span = (kernel[axis] - 1) * dilations[axis] + 1
         before, after = pads[axis::axes]

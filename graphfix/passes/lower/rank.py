@@ -118,18 +118,6 @@ def merge_around_edits(node: Node, op: Builder) -> Outcome:
     return x
 
 
-@rule("Tile", "Expand", fixes="rank")
-def merge_around_repeats(node: Node, op: Builder) -> Outcome:
-    """A repeat is one Tile for each axis, with the axes on either side merged."""
-    x = op.reshape(node.x, aligned(node.x, node.y.rank))
-    for axis, size in enumerate(node.y.shape):
-        if size != x.shape[axis]:
-            merging = _Merging(op, [x.shape], [axis])
-            repeats = with_size([1] * len(merging.groups), merging.axis(axis), size // x.shape[axis])
-            x = op.reshape(op.Tile(merging(x), repeats), with_size(x.shape, axis, size))
-    return x
-
-
 @rule(*REDUCE_OPS, fixes="rank")
 def merge_reduced_axes(node: Node, op: Builder) -> Outcome:
     """A reduction is the same with its reduced axes merged, and its kept ones merged."""

@@ -78,12 +78,18 @@ def _sample(op: Builder, x: Tensor, coordinates: Sequence[Tensor], mode: str, pa
             index = _index(op, _reflected(op, pixel, size, corners) if padding == "reflection" else pixel, size)
             neighbours.append((op.Mul(index, math.prod(sizes[axis + 1 :])), weight))
         choices.append(neighbours)
-    terms = []
+    places, shares = [], []
     for corner in product(*choices):
         indices, weights = zip(*corner, strict=True)
-        place = op.Add(reduce(op.Add, indices), np.arange(batch).reshape(-1, 1, 1) * area)
-        values = op.reshape(op.Gather(table, op.reshape(place, [batch * points])), [batch, points, channels])
-        terms.append(op.Mul(values, op.cast(reduce(op.Mul, weights), x.dtype)))
+        places.append(op.Add(reduce(op.Add, indices), np.arange(batch).reshape(-1, 1, 1) * area))
+        shares.append(op.cast(reduce(op.Mul, weights), x.dtype))
+    # One Gather for all corners, as RKNN merges Gathers from one table whatever their indices are.
+    count = len(places) * points
+    values = op.reshape(op.Gather(table, op.reshape(op.concat(places, 1), [batch * count])), [batch, count, channels])
+    terms = [
+        op.Mul(op.slice(values, {1: range(start, start + points)}), share)
+        for start, share in zip(range(0, count, points), shares, strict=True)
+    ]
     return reduce(op.Add, terms)
 
 
@@ -103,7 +109,6 @@ def _neighbours(op: Builder, coordinate: Tensor, mode: str, border: int) -> list
         weights = {0: below, 1: above}
     else:
         weights = {-1: _far(op, above, below), 0: _near(op, above), 1: _near(op, below), 2: _far(op, below, above)}
-    # One Add for each pixel, as RKNN's simulator confuses floor + 1 with (floor + 1) + 1.
     return [(op.Add(floor, step + border), weight) for step, weight in weights.items()]
 
 

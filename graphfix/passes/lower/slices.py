@@ -1,16 +1,41 @@
 """Takes a Slice one axis at a time, each on an axis that the target cuts, and without steps if it has none."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 
 from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
-from ..helpers.movement import with_size
+from ..helpers.movement import with_length, with_size
 from ..helpers.parameters import slice_ranges
 from ..helpers.placement import Layout, first_taken, layouts
 
 Spelling = Callable[[Builder, Tensor, int, range], Tensor]
+
+_ROW = 1024
+_LONG_AXIS = 4 * _ROW
+
+
+@rule("Slice", fixes="form")
+def slice_long_axis_in_rows(node: Node, op: Builder) -> Outcome:
+    """A stretch of a long last axis, folded into rows, is the end of one row, some whole rows, and the start of one."""
+    ranges, last = slice_ranges(node), node.x.rank - 1
+    positions, size = ranges.pop(last, range(0)), node.x.shape[last]
+    if not node.y.size or not positions or size <= _LONG_AXIS:
+        return None
+    pieces = [positions]
+    if positions.step == 1:
+        head = -positions.start % _ROW
+        tail = max(len(positions) - positions.stop % _ROW, head)
+        pieces = [piece for piece in (positions[:head], positions[head:tail], positions[tail:]) if piece]
+
+    def folded(x: Tensor) -> Tensor:
+        count = math.ceil(size / _ROW)
+        x = with_length(op, op.slice(x, ranges), last, count * _ROW)
+        rows = op.reshape(x, [1, math.prod(x.shape[:last]), count, _ROW])
+        return op.concat([_from_rows(op, rows, piece, x.shape[:last]) for piece in pieces], last)
+
+    return first_taken(op, [node.x], folded)
 
 
 @rule("Slice", fixes="form")
@@ -22,6 +47,14 @@ def slice_axis_by_axis(node: Node, op: Builder) -> Outcome:
     for axis, positions in slice_ranges(node).items():
         x = _cut(op, x, axis, positions) or _without_step(op, x, axis, positions)
     return x
+
+
+def _from_rows(op: Builder, rows: Tensor, positions: range, leading: Sequence[int]) -> Tensor:
+    """These positions of the unfolded axis, cut from just the rows that hold them."""
+    first, last = sorted((positions[0] // _ROW, positions[-1] // _ROW))
+    stretch = op.reshape(op.slice(rows, {2: range(first, last + 1)}), [*leading, (last + 1 - first) * _ROW])
+    offset = first * _ROW
+    return op.slice(stretch, {len(leading): range(positions.start - offset, positions.stop - offset, positions.step)})
 
 
 def _cut(op: Builder, x: Tensor, axis: int, positions: range) -> Tensor | None:
