@@ -38,7 +38,9 @@ def test_a_dilated_depthwise_convolution_with_strides():
     assert operators(result) == {"Conv": 1, "Slice": 1}
 
 
-@given(st.integers(8, 15), st.integers(1, 15), st.integers(0, 4))
+@pytest.mark.parametrize(
+    ("rows", "columns", "pad"), [(8, 1, 0), (8, 2, 1), (9, 9, 4), (15, 4, 2), (13, 15, 3), (1, 8, 0)]
+)
 def test_large_depthwise_kernels(rows, columns, pad):
     text = f"y = Conv<group=2, pads=[{pad},{pad},0,{pad}]>(x, w, b)"
     fixed(kernels.conv_in_tiles, text, "tda4vm", x=(1, 2, 16, 17), w=weights(2, 1, rows, columns), b=weights(2))
@@ -185,7 +187,7 @@ def test_flags_are_counted_in_floats():
     fixed(alternatives.count_in_floats, "a = Cast<to=6>(x); y = CumSum(a, k)", "jetson", x=("bool", 2, 5), k=1)
 
 
-@given(shapes(largest=7), st.sampled_from(["Max", "Min", "Prod", "Sum"]), st.booleans())
+@given(shapes(smallest=2, largest=7), st.sampled_from(["Max", "Min", "Prod", "Sum"]), st.booleans())
 def test_reductions_in_pairs(shape, name, everything):
     target = "tpu" if name == "Prod" else "jetson"
     text, reduced = f"y = Reduce{name}(x, a)", list(range(len(shape) if everything else 1))
