@@ -4,9 +4,9 @@ import onnx
 
 from graphfix.errors import Declined
 from graphfix.files.model import nested_nodes, opsets_of
-from graphfix.ir.infer import type_proto
 from graphfix.ir.node import Node
 from graphfix.ir.schemas import make_attribute
+from graphfix.ir.types import type_proto
 
 
 def definition_of(node: Node) -> tuple[onnx.GraphProto, int]:
@@ -18,27 +18,26 @@ def definition_of(node: Node) -> tuple[onnx.GraphProto, int]:
             inner.attribute.remove(attribute)
             if value is not None:
                 inner.attribute.append(onnx.helper.make_attribute(name, value))
-    inputs, outputs = (
-        [onnx.ValueInfoProto(name=name) for name in names] for names in (function.input, function.output)
-    )
+    inputs = [onnx.ValueInfoProto(name=name) for name in function.input]
+    outputs = [onnx.ValueInfoProto(name=name) for name in function.output]
     return onnx.GraphProto(node=function.node, input=inputs, output=outputs), opsets_of(function)[""]
 
 
 def _function(node: Node) -> onnx.FunctionProto:
-    definition = node.schema.definition if node.schema else None
-    if definition and definition.has_context_dependent_function:
+    if node.schema is None:
+        raise Declined("")
+    definition = node.schema.definition
+    if definition.has_context_dependent_function:
         proto, _ = node.detached()
-        given = {attribute.name for attribute in proto.attribute}
-        defaults = node.schema.defaults.items() if node.schema else ()
-        proto.attribute.extend(
-            make_attribute(k, v, node.schema) for k, v in defaults if v is not None and k not in given
-        )
-        types = [(type_proto(x) if x.name else onnx.TypeProto()).SerializeToString() for x in node.inputs]
+        for name, value in node.schema.defaults.items():
+            if value is not None and name not in node.attrs:
+                proto.attribute.append(make_attribute(name, value, node.schema))
+        types = [type_proto(x) if x.name else onnx.TypeProto() for x in node.inputs]
         version = min(definition.context_dependent_function_opset_versions)
         encoded = definition.get_context_dependent_function_with_opset_version(
-            version, proto.SerializeToString(), types
+            version, proto.SerializeToString(), [kind.SerializeToString() for kind in types]
         )
-    elif definition and definition.has_function:
+    elif definition.has_function:
         encoded = definition.get_function_with_opset_version(min(definition.function_opset_versions))
     else:
         raise Declined("")

@@ -8,7 +8,7 @@ import onnx_graphsurgeon as gs
 from graphfix.errors import InputError
 from graphfix.ir.evaluate import ancestors
 from graphfix.ir.infer import infer
-from graphfix.ir.node import Node
+from graphfix.ir.node import Body, Node
 from graphfix.ir.tensor import Tensor
 
 
@@ -32,6 +32,12 @@ class Graph(gs.Graph):
             name = f"{stem}_{self._names[stem]}"
         self._names[name] = 0
         return name
+
+    def subgraph(self, body: Body) -> "Graph":
+        """The body as a graph that draws on the same names. Its inputs are the outer node's business."""
+        graph = Graph(self.shell, ())
+        graph.nodes, graph.outputs, graph._names = body.nodes, body.outputs, self._names
+        return graph
 
     def sort(self) -> None:
         """Puts producers first, and otherwise keeps the order."""

@@ -2,30 +2,22 @@
 
 import math
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from contextlib import suppress
 
-import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from graphfix import limits
 from graphfix.errors import Declined, InputError
-from graphfix.files.inputs import declared_shape
-from graphfix.files.model import dtype_of, element_type_of
 from graphfix.files.weights import Array
 from graphfix.ir.ambiguities import clarified_inputs, resized_shape
+from graphfix.ir.bodies import knows_more, output_types, read_bodies
 from graphfix.ir.evaluate import constant_values
 from graphfix.ir.node import Node
 from graphfix.ir.runtime import run_node
 from graphfix.ir.schemas import WORKING_OPSET, schema_of
-from graphfix.ir.tensor import OPEN, UNKNOWN_TYPE, Constant, Tensor, Variable
-
-
-class Type(NamedTuple):
-    dtype: np.dtype[Any] = UNKNOWN_TYPE
-    shape: tuple[int, ...] | None = None
-    container: onnx.TypeProto | None = None
-
+from graphfix.ir.tensor import OPEN, Constant, Tensor, Variable
+from graphfix.ir.types import Type, read_type, type_of, type_proto
 
 _KEPT_ANSWERS = 1 << 16
 _answers: dict[Hashable, list[Type] | str] = {}
@@ -34,14 +26,9 @@ _answers: dict[Hashable, list[Type] | str] = {}
 def infer(node: Node) -> None:
     """Updates the outputs, and marks their consumers stale if anything changed."""
     node.stale, node.invalid = False, ""
-    if node.schema is None or any(x.dtype == UNKNOWN_TYPE and not x.container for x in node.inputs if x.name):
+    types = _output_types(node)
+    if types is None:
         return
-    key = signature(node)
-    if key not in _answers:
-        if len(_answers) > _KEPT_ANSWERS:
-            _answers.clear()
-        _answers[key] = _ask_onnx(node)
-    types = _answers[key]
     if isinstance(types, str):
         node.invalid = types
         return
@@ -52,13 +39,32 @@ def infer(node: Node) -> None:
     constant = constant and all(map(_can_evaluate, types))
     for y, (dtype, shape, container) in zip([y for y in node.outputs if y.name], types, strict=True):
         assert isinstance(y, Variable)
-        if (y.dtype, y.shape if y.ranked else None, y.constant) != (dtype, shape, constant) or container:
+        if type_of(y) != (dtype, shape, container) or y.constant != constant:
             y.set_type(dtype, shape)
             y.constant, y.container = constant, container
             y.evaluator = constant_values if constant else None
             refuse_if_huge(y)
             for consumer in y.consumers:
                 consumer.stale = True
+
+
+def _output_types(node: Node) -> list[Type] | str | None:
+    """The type of each output, or why the node is invalid, or None if there is no telling."""
+    if node.schema is None:
+        return None
+    if node.inner_nodes and not node.domain:
+        if not node.bodies or knows_more(node):
+            node.bodies = read_bodies(node, infer)
+        if types := output_types(node):
+            return [kind for kind, y in zip(types, node.outputs, strict=True) if y.name]
+    if not all(type_of(x).known for x in node.inputs if x.name):
+        return None
+    key = signature(node)
+    if key not in _answers:
+        if len(_answers) > _KEPT_ANSWERS:
+            _answers.clear()
+        _answers[key] = _ask_onnx(node)
+    return _answers[key]
 
 
 def signature(node: Node) -> Hashable:
@@ -80,23 +86,6 @@ def refuse_if_huge(tensor: Tensor) -> None:
         )
 
 
-def type_proto(tensor: Tensor) -> onnx.TypeProto:
-    if tensor.container:
-        return tensor.container
-    dims = [None if size == OPEN else size for size in tensor.shape] if tensor.ranked else None
-    return helper.make_tensor_type_proto(element_type_of(tensor.dtype), dims)
-
-
-def read_type(proto: onnx.TypeProto) -> Type:
-    if not proto.HasField("tensor_type"):
-        return Type(container=proto if proto.WhichOneof("value") else None)
-    if proto.tensor_type.elem_type not in helper.get_all_tensor_dtypes():
-        return Type()
-    dims = declared_shape(onnx.ValueInfoProto(type=proto))
-    shape = None if dims is None else tuple(OPEN if size is None else size for size in dims)
-    return Type(dtype_of(proto.tensor_type.elem_type), shape)
-
-
 def _can_evaluate(output: Type) -> bool:
     return (
         output.shape is not None and OPEN not in output.shape and math.prod(output.shape) <= limits.EVALUATED_ELEMENTS
@@ -105,11 +94,10 @@ def _can_evaluate(output: Type) -> bool:
 
 def _shape_data(x: Tensor) -> Array | None:
     """The values of an input that is small enough to be a shape, a scale or a list of axes."""
-    if x.constant and x.rank <= 1 and x.dtype.kind in "iuf" and x.size <= (8 if x.dtype.kind == "f" else 4096):
-        try:
+    most = 8 if x.dtype.kind == "f" else 4096
+    if x.constant and x.rank <= 1 and x.dtype.kind in "iuf" and x.size <= most:
+        with suppress(Declined):
             return x.values
-        except Declined:
-            return None
     return None
 
 
@@ -118,7 +106,7 @@ def _ask_onnx(node: Node) -> list[Type] | str:
     if node.op in ("NonZero", "Unique") and node.x.constant and not node.random:
         return _by_running(node)
     if node.op == "GroupNormalization" and node.inputs:  # ONNX has no inference for it
-        return [Type(node.x.dtype, node.x.shape if node.x.ranked else None)]
+        return [type_of(node.x)]
     schema = node.schema
     if node.attrs.get("ceil_mode"):
         # Older opsets count a last window that starts in the padding. onnxruntime and PyTorch never do.

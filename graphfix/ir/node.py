@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +32,8 @@ class Node(gs.Node):
 
     captured: tuple[str, ...] = ()
     """The names by which the node's bodies know its last inputs."""
+    bodies: tuple[Body, ...] = ()
+    """What rules rewrite and the file gets. The attributes keep the bodies as they came, which compute the same."""
     source: onnx.NodeProto | None = None
     """Its form in the user's file, for the doc string and metadata."""
     lineage: tuple[tuple[str, Hashable], ...] = ()
@@ -188,6 +191,23 @@ class Node(gs.Node):
         names = [f"<in{index}>" if x.name else "" for index, x in enumerate(self.operands)]
         outputs = [f"<out{index}>" if y.name else "" for index, y in enumerate(self.outputs)]
         return self.proto(names, outputs), [*names, *self.captured]
+
+
+@dataclass(eq=False)
+class Body:
+    """A branch of an If, or a step of a Loop or Scan."""
+
+    name: str
+    """The attribute that holds it."""
+    shell: onnx.GraphProto
+    """Its name and declared ports."""
+    nodes: list[Node]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    captured: dict[str, Tensor]
+    """For each name in the outer node's scope that it reads, the tensor that stands in for it here."""
+    given: list[Tensor]
+    """What the outer node's operands were when it was read."""
 
 
 def _hashable(value: Any) -> Hashable:

@@ -10,7 +10,6 @@ from onnx import AttributeProto
 
 from graphfix.errors import Declined
 from graphfix.families import REDUCE_OPS
-from graphfix.files.model import standard
 from graphfix.ir.node import Node
 from graphfix.ir.schemas import Schema, schema_of
 from graphfix.ir.tensor import OPEN, UNKNOWN_TYPE, Tensor
@@ -39,8 +38,6 @@ _NEW_VALUES = {
     **{(op, "reduction", kind): 18 for op in ("ScatterND", "ScatterElements") for kind in ("min", "max")},
     **{(op, "reduction", "mean"): 29 for op in ("ScatterND", "ScatterElements")},
 }
-# Opsets at which a node that is spelt the same takes another meaning.
-_NEW_MEANING = {"GridSample": 20, "GroupNormalization": 21, "Resize": 11, "RoiAlign": 16, "Split": 18}
 
 
 @dataclass
@@ -58,15 +55,13 @@ class Form:
 
 
 def restate(node: Node, opset: int) -> Form:
-    """The node as `opset` spells it. Declines if that opset cannot express it."""
+    """The node as `opset` spells it. Declines if that opset cannot express it. Bodies are not looked at."""
     form = Form(_RENAMED.get(node.op, node.op), _operands(node), dict(node.attrs))
     if node.domain:
         return form
     source, goal = node.schema, schema_of(form.op, opset)
     if source is None or goal is None or goal.definition.deprecated:
         raise Declined(f"opset {opset} has no {node.op}")
-    if node.inner_nodes:
-        _check_bodies(node, opset)
     if source.since != goal.since:
         _move_attributes(node, form, opset)
         if node.op in _ADAPTERS:
@@ -157,25 +152,6 @@ def _check_tensors(node: Node, form: Form, goal: Schema, opset: int) -> None:
                 raise Declined(f"opset {opset} has no {form.op} on {tensor.dtype}")
             if parameter.homogeneous and groups.setdefault(parameter.group, tensor.dtype) != tensor.dtype:
                 raise Declined(f"opset {opset} has no {form.op} on mixed types")
-
-
-def _check_bodies(node: Node, opset: int) -> None:
-    """Bodies are carried as they are, so each of their operators must mean the same at `opset`."""
-    for op in {inner.op_type for inner in node.inner_nodes if not standard(inner.domain)}:
-        source, goal = schema_of(op, node.opset), schema_of(op, opset)
-        changes = [
-            _BECAME_INPUTS.get(op, (0,))[0],
-            _NEW_MEANING.get(op, 0),
-            SOFTMAX_ON_ONE_AXIS_SINCE * (op in SOFTMAX_OPS),
-        ]
-        if (
-            source is None
-            or goal is None
-            or goal.since < source.since
-            or goal.definition.deprecated
-            or any(node.opset < change <= opset for change in changes)
-        ):
-            raise Declined(f"the {op} in its body is another at opset {opset}")
 
 
 def _softmax(node: Node, form: Form, opset: int) -> None:

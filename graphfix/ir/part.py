@@ -13,6 +13,11 @@ class Part:
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        inside = (tensor for node in self.nodes for tensor in node.tensors)
+        return list(dict.fromkeys([*self.inputs, *inside, *self.outputs]))
+
     @classmethod
     def of(cls, nodes: Sequence[Node]) -> "Part":
         inside = set(nodes)

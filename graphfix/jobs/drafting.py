@@ -3,20 +3,23 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from graphfix.errors import InputError, unknown
+from graphfix.errors import InputError, Unrunnable, unknown
 from graphfix.files.model import Model
+from graphfix.ir.bodies import nested
 from graphfix.ir.graph import Graph
 from graphfix.ir.importer import import_graph
 from graphfix.ir.node import Node
 from graphfix.ir.part import Part
+from graphfix.ir.tensor import OPEN, Constant, Variable
 from graphfix.jobs.request import Request
 from graphfix.records.blockers import Blocker, MixedScale
 from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
 from graphfix.rewrite.blockers import blockers_in, port_blockers
 from graphfix.rewrite.journal import Edit, Journal
-from graphfix.rewrite.opset import encoding, writable_opset
+from graphfix.rewrite.opset import drop_branch_that_cannot_run, encoding, writable_opset
 from graphfix.rewrite.pipeline import installed_rules, list_passes
 from graphfix.rewrite.rewriter import Rewriter
 from graphfix.rewrite.rule import Pass
@@ -86,23 +89,31 @@ def draft(
     mixing = dict(mixed_scales(graph, statistics)) if target.quantizes else {}
     roles, notes = {"npu": graph.nodes}, []
     if request.split and (divided := partition(graph, target, mixing, request.cuts))["npu"]:
-        roles = divided
+        # A stored constant has no node, and goes with the last part.
+        hosts_constants = not target.constant_outputs and any(isinstance(y, Constant) for y in graph.outputs)
+        roles = {role: nodes for role, nodes in divided.items() if nodes or (role == "post" and hosts_constants)}
     elif request.split and graph.nodes:
         notes.append(f"{target.name} takes no part of this model, so it was not split.")
-    is_whole = len(roles["npu"]) == len(graph.nodes)
+    is_whole = len(roles) == 1
     npu = Part(graph.nodes, graph.inputs, graph.outputs) if is_whole else Part.of(roles["npu"])
     blockers = blockers_of(npu, rewriter)
     if blockers and not set(passes) >= set(list_passes(target)):
         blockers = [replace(b, advice=f"A pass that was left out may fix it. {b.advice}") for b in blockers]
-    parts = export_parts(graph, target, _restate(rewriter, roles))
+    opsets = _restate(rewriter, roles)
+    _rank_ports(graph, rewriter.samples[0])
+    parts = export_parts(graph, target, opsets)
 
     journal = rewriter.journal
     notes += [*_idle_rules(passes, journal, vetoed), *journal.notes]
     notes += [f"{remark}, at {_listed(nodes)}." for remark, nodes in rewriter.acceptance.remarks.items()]
+    if dropped := journal.nodes_of(drop_branch_that_cannot_run):
+        notes.append(
+            f"One branch cannot run at these input shapes, so the other is always taken, at {_listed(dropped)}."
+        )
     return Draft(
         reference=reference,
         parts=parts,
-        origins={node.name: node.origin for node in graph.nodes},
+        origins={node.name: node.origin for node in nested(graph.nodes)},
         edits=journal.edits,
         passes=list(journal.steps.values()),
         rewrites=list(journal.rewrites.values()),
@@ -125,14 +136,25 @@ def blockers_of(part: Part, rewriter: Rewriter) -> list[Blocker]:
 
 
 def _restate(rewriter: Rewriter, roles: Mapping[str, Sequence[Node]]) -> dict[str, int]:
-    """Brings each part to the target's opset, or the nearest one that can say all its nodes. Returns those."""
+    """Brings each part to the target's opset, or the nearest one that can express all its nodes. Returns those."""
     graph, wanted = rewriter.graph, rewriter.target.opset
-    opsets = {role: writable_opset(graph, nodes, wanted) for role, nodes in roles.items() if nodes or role == "npu"}
+    opsets = {role: writable_opset(graph, nodes, wanted) for role, nodes in roles.items()}
     for role, nodes in roles.items():
-        for node in nodes:
+        for node in nested(nodes):
             node.role = role
-    rewriter.sweep(encoding(lambda node: opsets[node.role]))
+    rewriter.sweep_with_bodies(encoding(lambda node: opsets[node.role]))
     return opsets
+
+
+def _rank_ports(graph: Graph, sample: Activations) -> None:
+    """ONNX wants a type and a rank for each port. Where inference has found none, the sample shows them."""
+    for node in graph.nodes:
+        for y in node.outputs:
+            is_port = y.is_output or any(reader.role != node.role for reader in y.consumers)
+            if is_port and not y.ranked and not y.container and isinstance(y, Variable):
+                with suppress(Unrunnable):
+                    value = sample.of(y)
+                    y.set_type(value.dtype, (OPEN,) * value.ndim)
 
 
 def _idle_rules(passes: Sequence[Pass], journal: Journal, vetoed: Collection[Edit]) -> list[str]:
@@ -158,7 +180,7 @@ def _pin(graph: Graph, names: Sequence[str]) -> None:
 
 
 def _operators(nodes: Sequence[Node]) -> dict[str, int]:
-    return dict(Counter(node.op for node in nodes).most_common())
+    return dict(Counter(node.op for node in nested(nodes)).most_common())
 
 
 def _listed(names: Collection[str]) -> str:

@@ -33,10 +33,15 @@ def file_blockers(model: Model, target: Target) -> Iterator[Blocker]:
 
 def blockers_in(nodes: Iterable[Node], target: Target, setbacks: Mapping[Node, str]) -> Iterator[Blocker]:
     for node in nodes:
-        for refusal in target.refusals(node):
-            setback = f" ({setbacks[node]}.)" if node in setbacks else ""
-            yield Blocker(node.origin, node.op, refusal.reason, _ADVICE.get(refusal.kind, _USUAL_ADVICE) + setback)
-            break
+        if refusal := target.own_refusal(node):
+            advice = _ADVICE.get(refusal.kind, _USUAL_ADVICE)
+            if node in setbacks:
+                advice += f" ({setbacks[node]}.)"
+            yield Blocker(node.origin, node.op, refusal.reason, advice)
+        # An inner node's origin is its path, such as "If_7/then_branch/Conv_2".
+        if not target.refuses(node, "operator"):
+            for body in node.bodies:
+                yield from blockers_in(body.nodes, target, setbacks)
 
 
 def port_blockers(inputs: Sequence[Tensor], outputs: Sequence[Tensor], target: Target) -> Iterator[Blocker]:

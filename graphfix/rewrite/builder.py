@@ -15,9 +15,9 @@ from graphfix.files.weights import Weight
 from graphfix.ir.functions import definition_of
 from graphfix.ir.graph import Graph
 from graphfix.ir.guard import read_only
-from graphfix.ir.importer import captured_names
 from graphfix.ir.infer import infer
 from graphfix.ir.node import Node
+from graphfix.ir.reader import captured_names
 from graphfix.ir.schemas import WORKING_OPSET, Schema, plain_value, schema_of
 from graphfix.ir.tensor import Constant, Tensor, Variable, absent
 from graphfix.targets.profile import Target

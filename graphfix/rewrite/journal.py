@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphfix.ir.bodies import nested
 from graphfix.ir.node import Node
 from graphfix.ir.sketch import sketch
 from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
@@ -49,10 +50,13 @@ class Journal:
         if error > step.largest_error or not step.tolerance:
             step.largest_error, step.tolerance = error, region.tolerance
 
+    def nodes_of(self, rule: Rule) -> list[str]:
+        return [node for rewrite in self.rewrites.values() if rewrite.rule == rule.name for node in rewrite.nodes]
+
     def removed(self, pass_name: str, nodes: Sequence[Node], fixing: bool = True) -> None:
         self.step(pass_name).nodes_changed += len(nodes)
         if fixing:
-            for node in nodes:
+            for node in nested(nodes):
                 self.fixed_by.setdefault(node.origin, pass_name)
 
     def undo(self, pass_name: str, rule: str, node: Node, reason: str) -> None:

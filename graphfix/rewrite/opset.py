@@ -1,4 +1,4 @@
-"""The two steps that every run has: up to the working opset, and out to the target's."""
+"""The two steps that every run has: up to valid nodes of the working opset, and out to the target's opset."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from graphfix.errors import Declined
 from graphfix.files.load import OLDEST_OPSET
 from graphfix.files.model import opsets_of
 from graphfix.ir.ambiguities import clarified_inputs, resized_shape
+from graphfix.ir.bodies import cannot_run, nested
 from graphfix.ir.graph import Graph
 from graphfix.ir.guard import read_only
 from graphfix.ir.node import Node
@@ -66,6 +67,15 @@ def clarify_shape(node: Node, op: Builder) -> Outcome:
     return op.like(node, [clarified.get(index, x) for index, x in enumerate(node.inputs)])
 
 
+@rule("If", always=True, open_shapes=True, any_opset=True)
+def drop_branch_that_cannot_run(node: Node, op: Builder) -> Outcome:
+    """A branch that is invalid for these input shapes can only fail, and no valid file can hold it."""
+    working = [body for body in node.bodies if not cannot_run(body)]
+    if len(working) != 1:
+        return None
+    return op.inline(node.attr(working[0].name), node.scope, node.opset)
+
+
 def encoding(opset_for: Callable[[Node], int]) -> Pass:
     @rule(always=True, open_shapes=True, any_opset=True)
     def restate_in_opset(node: Node, op: Builder) -> Outcome:
@@ -92,6 +102,7 @@ def encoding(opset_for: Callable[[Node], int]) -> Pass:
 UPGRADE = Pass(
     "opset",
     [
+        drop_branch_that_cannot_run,
         spell_out_flattening,
         shrink_then_enlarge,
         flatten_non_spatial_norm,
@@ -106,7 +117,7 @@ def writable_opset(graph: Graph, nodes: Sequence[Node], wanted: int) -> int:
     candidates = range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1)
     for opset in sorted(candidates, key=lambda opset: (opset < wanted, abs(opset - wanted))):
         try:
-            for node in nodes:
+            for node in nested(nodes):
                 restate(node, opset)
         except Declined:
             continue

@@ -3,15 +3,15 @@
 import inspect
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 
 from graphfix.errors import Declined, InputError
 from graphfix.files.inputs import Sample
 from graphfix.ir.graph import Graph
 from graphfix.ir.guard import EditedInPlace
 from graphfix.ir.infer import infer, signature
-from graphfix.ir.node import Node
+from graphfix.ir.node import Body, Node
 from graphfix.ir.tensor import Tensor
 from graphfix.rewrite.acceptance import Acceptance
 from graphfix.rewrite.builder import Builder
@@ -23,6 +23,7 @@ from graphfix.rewrite.proposal import Proposal, proposals
 from graphfix.rewrite.rule import Pass, Rule
 from graphfix.targets.profile import Target
 from graphfix.verify.activations import Activations
+from graphfix.verify.bodies import body_samples
 from graphfix.verify.rewrites import Mismatch
 from graphfix.verify.sensitivity import Sensitivity
 from graphfix.verify.statistics import ActivationStatistics
@@ -51,6 +52,8 @@ class Rewriter:
         self.journal = Journal()
         self.acceptance = Acceptance(target)
         self._progress, self._policy = progress, policy
+        self._is_body = False
+        self._new_sensitivity: Callable[[], Sensitivity] = Sensitivity
         self._edits = 0
         self._answers: dict[tuple[Node, str], tuple[int, bool]] = {}
         self._failed: set[tuple[Node, Rule]] = set()
@@ -69,7 +72,44 @@ class Rewriter:
         self.graph.sort()
         # Passes that read any opset go first, as the nodes that they remove need no upgrade.
         early = [step for step in passes if step.any_opset]
-        passes = [*early, UPGRADE, *(step for step in passes if step not in early)]
+        ordered = [*early, UPGRADE, *(step for step in passes if step not in early)]
+        self._exhaust(ordered)
+        # Bodies come last, as most are gone by then, and all that can be known of what they capture is known.
+        done: set[Body] = set()
+        while node := next((node for node in self.graph.nodes if not done.issuperset(node.bodies)), None):
+            done.update(node.bodies)
+            for body in node.bodies:
+                with self._inside(node, body) as inner:
+                    inner.run_to_fixpoint(passes)
+            infer(node)
+            if any(reader.stale for reader in node.readers):
+                self._exhaust(ordered)
+
+    def sweep_with_bodies(self, step: Pass) -> None:
+        self.sweep(step)
+        for node in self.graph.nodes:
+            for body in node.bodies:
+                with self._inside(node, body) as inner:
+                    inner.sweep_with_bodies(step)
+
+    @contextmanager
+    def _inside(self, node: Node, body: Body) -> Iterator["Rewriter"]:
+        """A rewriter for the body, which keeps account together with this one."""
+        inner = Rewriter(self.graph.subgraph(body), self.target, self._progress, self._policy)
+        inner.journal, inner.vetoed, inner.budget = self.journal, self.vetoed, self.budget
+        inner.acceptance.remarks, inner._is_body = self.acceptance.remarks, True
+        if self.samples is not None:
+            inner.samples = body_samples(node, body, inner.graph, self.samples)
+        # A body's results go on to the node's outputs, and in a loop, back to the body's inputs.
+        onward, sensitivity = [*node.outputs, *body.inputs], self._new_sensitivity()
+        step, magnifier = sensitivity.meets_step(onward), sensitivity.meets_magnifier(onward)
+        inner._new_sensitivity = lambda: Sensitivity(
+            inner.graph.outputs if step else (), inner.graph.outputs if magnifier else ()
+        )
+        yield inner
+        body.nodes, body.outputs = inner.graph.nodes, inner.graph.outputs
+
+    def _exhaust(self, passes: Sequence[Pass]) -> None:
         self._iterate(passes)
         if self.acceptance.postponed:
             self.acceptance.last_resort = True
@@ -101,8 +141,8 @@ class Rewriter:
         started, edits = time.perf_counter(), self._edits
         self._progress(step.name)
         graph, visited = self.graph, []
-        self.acceptance.sensitivity = Sensitivity()
-        if step.port_type:
+        self.acceptance.sensitivity = self._new_sensitivity()
+        if step.port_type and not self._is_body:
             self._retype_ports(step)
         pending = graph.nodes[::-1]
         while pending:
@@ -131,6 +171,7 @@ class Rewriter:
             cast = retype_port(self.graph, port, dtype, self.samples or ())
             self._edits += 1
             self._touch_around(cast.tensors)
+            self.graph.remove_unused([cast])  # after an input that nothing reads
 
     def _may_make(self, edit: Edit) -> bool:
         """No file can be written without the changes of opset."""
@@ -141,6 +182,8 @@ class Rewriter:
             return None
         for rule in step.rules_for(node.op):
             if not rule.any_opset and (not node.readable or (rule.always and node.kept)):
+                continue
+            if node.bodies and not (rule.ops or rule.any_opset):  # a rule for all operators does not expect them
                 continue
             if not (rule.always or self._is_refused(node, rule.fixes)) or not (rule.open_shapes or node.static):
                 continue
@@ -154,7 +197,10 @@ class Rewriter:
         """Remembered until an edit comes near, as every pass asks."""
         asked_at, answer = self._answers.get((node, kind), (-1, False))
         if asked_at < node.touched:
-            answer = self.target.refuses(node, kind)
+            if node.bodies and not kind:  # what is refused inside is rewritten there
+                answer = self.target.own_refusal(node) is not None
+            else:
+                answer = self.target.refuses(node, kind)
             self._answers[node, kind] = self._edits, answer
         return answer
 

@@ -33,6 +33,10 @@ def partition(graph: Graph, target: Target, mixing: Collection[Node], cut_at: Co
             post |= _closure([node for node in tail if node.op in STEP_OPS - {"ArgMax"}], _consumers)
         post |= _better_on_host(graph, npu - post, post, target, _consumers)
         pre |= _better_on_host(graph, npu - post, pre, target, _producers)
+    if not target.constant_outputs:
+        constants = [y for node in set(graph.nodes) - post for y in node.outputs if y.constant]
+        leaving = [y for y in constants if y.is_output or not post.isdisjoint(y.consumers)]
+        pre |= _closure([y.inputs[0] for y in leaving], _producers)
     roles: dict[str, list[Node]] = {"pre": [], "npu": [], "post": []}
     for node in graph.nodes:
         roles["pre" if node in pre else "post" if node in post else "npu"].append(node)

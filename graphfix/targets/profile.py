@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphfix.errors import Declined
+from graphfix.ir.bodies import nested
 from graphfix.ir.node import Node
 from graphfix.ir.opsets import restate
 from graphfix.ir.tensor import UNKNOWN_TYPE, Constant, Tensor
@@ -20,7 +21,7 @@ from graphfix.targets.tuning import Tuning
 @dataclass(frozen=True)
 class Refusal:
     kind: str
-    """invalid, operator, shape, form, rank, type, opset or sharing."""
+    """invalid, operator, shape, form, rank, type, opset, body or sharing."""
     reason: str
 
 
@@ -78,6 +79,10 @@ class Target:
             for reason in reasons(self, node):
                 yield Refusal(kind, reason)
 
+    def own_refusal(self, node: Node) -> Refusal | None:
+        """The first reason to refuse the node that does not lie in its bodies."""
+        return next((refusal for refusal in self.refusals(node) if refusal.kind != "body"), None)
+
     def _invalid(self, node: Node) -> Iterator[str]:
         if node.invalid:
             yield f"the node is not valid ONNX: {node.invalid}"
@@ -94,6 +99,8 @@ class Target:
     def _shape(self, node: Node) -> Iterator[str]:
         if self.static_shapes and not node.static:
             yield "a shape here depends on the data"
+        elif self.static_shapes and node.op in ("Loop", "Scan") and not all(inner.static for inner in nested([node])):
+            yield "a shape in its body depends on the step or on the data"
 
     def _form(self, node: Node) -> Iterator[str]:
         for limit in (*self._limits_by_op.get(node.op, ()), *self._limits_by_op.get("", ())):
@@ -101,9 +108,11 @@ class Target:
                 yield limit.why
 
     def _rank(self, node: Node) -> Iterator[str]:
-        for tensor in node.tensors if self.max_rank else ():
+        if not self.max_rank:
+            return
+        for tensor in node.tensors:
             # A port keeps its shape, so the Reshape at the border is all that can be done for it.
-            if tensor.rank > (self.max_rank or 0) and not (tensor.is_port and node.op == "Reshape"):
+            if tensor.rank > self.max_rank and not (tensor.is_port and node.op == "Reshape"):
                 yield f"it has a tensor of rank {tensor.rank}, and the limit is {self.max_rank}"
                 return
 
@@ -117,15 +126,18 @@ class Target:
         except Declined as reason:
             yield str(reason)
 
+    def _body(self, node: Node) -> Iterator[str]:
+        for body in node.bodies:
+            for inner in body.nodes:
+                if self.refuses(inner):
+                    yield f"{self.name} refuses the {inner.op} {inner.origin!r} inside it"
+
     def _sharing(self, node: Node) -> Iterator[str]:
-        allowed = (
-            self.share_constants is None
-            or node.op in self.share_constants
-            or node.domain
-            or node.captured
-            or node.y.constant
-        )
-        if not allowed and any(isinstance(x, Constant) and x.uses > 1 for x in node.inputs):
+        if self.share_constants is None or node.op in self.share_constants:
+            return
+        if node.domain or node.captured or node.y.constant:
+            return
+        if any(isinstance(x, Constant) and x.uses > 1 for x in node.inputs):
             yield f"{self.name} mishandles a constant that is read twice"
 
     def mistyped(self, node: Node) -> list[Tensor]:
@@ -169,5 +181,6 @@ _CHECKS = {
     "rank": Target._rank,
     "type": Target._type,
     "opset": Target._opset,
+    "body": Target._body,
     "sharing": Target._sharing,
 }

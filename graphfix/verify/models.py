@@ -7,6 +7,7 @@ from graphfix.errors import Unrunnable
 from graphfix.files.inputs import declared_shape
 from graphfix.files.model import Model
 from graphfix.ir.seeds import seeded
+from graphfix.ir.validity import checker_complaint
 from graphfix.records.differences import OutputError
 from graphfix.records.findings import Comparison
 from graphfix.verify.liveness import Liveness
@@ -49,6 +50,8 @@ def compare_with(
         return Comparison(obstacle=mismatch)
     if custom := other_custom_operator(reference.model, chain, reference.stand_ins):
         return Comparison(first_difference=custom, notes=reference.notes)
+    if every_rewrite_checked and (complaint := " ".join(filter(None, map(checker_complaint, chain)))):
+        return Comparison(obstacle=f"the result is not valid ONNX. {complaint}")
 
     # A model from elsewhere gets the allowance that the original gets. A model of ours must run as it stands.
     second = Subject(seeded(chain, like=reference.model), reference.shapes, as_it_stands=every_rewrite_checked)

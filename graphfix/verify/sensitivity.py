@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from graphfix.families import BROADCASTING_OPS, MOVEMENT_OPS, REDUCE_OPS, STEP_OPS, UNARY_OPS
+from graphfix.ir.bodies import inner_tensors
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
 
@@ -29,9 +30,10 @@ def is_step(node: Node) -> bool:
 class Sensitivity:
     """Remembers its answers, so one serves for one sweep over the graph."""
 
-    def __init__(self) -> None:
-        self._before_step: dict[Tensor, bool] = {}
-        self._before_magnifier: dict[Tensor, bool] = {}
+    def __init__(self, before_step: Iterable[Tensor] = (), before_magnifier: Iterable[Tensor] = ()) -> None:
+        """The arguments are a body's outputs, of which only the outer graph knows what follows."""
+        self._before_step = dict.fromkeys(before_step, True)
+        self._before_magnifier = dict.fromkeys(before_magnifier, True)
 
     def meets_step(self, tensors: Iterable[Tensor]) -> bool:
         """Whether a threshold, a rounding or an integer Cast follows, with only plain arithmetic in between."""
@@ -55,7 +57,8 @@ def _reaches(
         elif any(is_end(reader, x) for reader in x.consumers):
             known[x] = True
         else:
-            onward = [y for reader in x.consumers if passes(reader) for y in reader.outputs]
+            onward = [y for reader in x.consumers if reader.bodies or passes(reader) for y in reader.outputs]
+            onward += [inner for reader in x.consumers if reader.bodies for inner in inner_tensors(reader, x)]
             unknown = [y for y in onward if y not in known]
             pending += unknown
             if not unknown:
