@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["rule_coverage"]
+
 settings.register_profile(
     "quick", max_examples=30, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -18,7 +18,7 @@ def test_random_graphs_keep_their_numbers(target, share, long):
     for seed in range(share, 5000 if long else 120, 4):
         original = random_graph(seed)
         result = graphfix.run(original, target)
-        assert result.verified, seed
+        assert result.verified and not result.undone, seed
         assert result.ready or target.name != "vim3", seed
         onnx.checker.check_model(result.model, full_check=True)
         feeds = random_feeds(original)
@@ -52,5 +52,15 @@ def test_damaged_files_are_refused_or_rewritten_faithfully(name, tmp_path, long)
             refused += 1
             continue
         if result.verified:
-            assert graphfix.compare(path, result.model).equivalent or result.comparison.notes, seed
+            assert_same_where_finite(onnx.load(path), result.model, seed)
     assert refused
+
+
+def assert_same_where_finite(original, rewritten, seed):
+    """A damaged weight may be huge, so an output's own size sets the scale."""
+    del original.graph.value_info[:]
+    feeds = random_feeds(original)
+    for want, have in zip(outputs_of(original, feeds), outputs_of(rewritten, feeds), strict=True):
+        finite = np.isfinite(want)
+        scale = max(np.abs(want[finite]).max(initial=0), 1)
+        np.testing.assert_allclose(have[finite], want[finite], rtol=1e-3, atol=1e-4 * scale, err_msg=str(seed))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -69,7 +70,7 @@ class Lockstep:
         self._subjects, self._sample, self._noise_limit = (first, second), sample, noise_limit
         self._first, self._second = _Side(first, sample), _Side(second, sample)
 
-    def anew(self) -> "Lockstep":
+    def _anew(self) -> "Lockstep":
         return Lockstep(*self._subjects, self._sample, self._noise_limit)
 
     def gaps(
@@ -79,7 +80,8 @@ class Lockstep:
         gaps = {name: Gap(value, actual.get(name), tolerance, far) for name, value in expected.items()}
         names = [name for name, gap in gaps.items() if not gap.closed]
         for name in names:
-            gaps[name].slack, gaps[name].noise_limit = SLACK * min(gaps[name].typical, 1), self._noise_limit
+            gaps[name].slack = SLACK * gaps[name].unit
+            gaps[name].noise_limit = self._noise_limit
         explain(
             [gaps[name] for name in names],
             lambda seed: self._first.draw(names, seed, rounded_operands=False),
@@ -91,19 +93,16 @@ class Lockstep:
         """The second model's."""
         return {name: self._second.value(name) for name in self._second.observed}
 
-    def realign_ties(self) -> bool:
-        """Before each step, gives the second model the first one's values where only rounding parts the two."""
-        nodes = self._first.graph.nodes
-        return self._realign(
-            {x.name for node in nodes if is_step(node) or node.op == "TopK" for x in node.inputs}, EXACT
-        )
+    def realigned_at_ties(self) -> "Lockstep | None":
+        """Before each step, the second model gets the first one's values where only rounding parts the two."""
+        steps = [node for node in self._first.graph.nodes if is_step(node) or node.op == "TopK"]
+        return self._anew()._realign({x.name for node in steps for x in node.inputs}, EXACT) if steps else None
 
-    def realign_everywhere(self) -> bool:
-        """Gives the second model the first one's values wherever the two agree, so that no error can grow."""
-        return self._realign(self._first.tensors.keys() - self._first.observed.keys(), REWRITE)
+    def realigned_everywhere(self) -> "Lockstep":
+        """The second model gets the first one's values wherever the two agree, so that no noise can grow."""
+        return self._anew()._realign(self._first.tensors.keys() - self._first.observed.keys(), REWRITE)
 
-    def _realign(self, names: set[str], tolerance: float) -> bool:
-        """Returns whether there was anything to realign."""
+    def _realign(self, names: set[str], tolerance: float) -> Self:
         for name, tensor in self._second.tensors.items():
             if name not in names or name not in self._first.tensors or tensor.dtype.kind != "f":
                 continue
@@ -113,9 +112,9 @@ class Lockstep:
                 merged = ours.copy()
                 merged.flat[apart] = theirs.flat[apart]
                 self._second.force(name, merged)
-                if tolerance and not len(apart):
+                if tolerance != EXACT and not len(apart):  # noise is measured afresh from here
                     self._first.force(name, ours)
-        return bool(names)
+        return self
 
     def first_difference(self, outputs: Iterable[str]) -> Difference | None:
         """The earliest tensor of the first model, on the way to these outputs, that the second does not compute."""
@@ -154,7 +153,7 @@ class Lockstep:
         if not floats:
             return None
         for trial in stress_trials(floats, border, tail, exact=False):
-            driven = self.anew()
+            driven = self._anew()
             for x, value in (trial.within_bounds() or trial).values.items():
                 driven._first.force(x.name, value)
                 driven._second.force(x.name, value)

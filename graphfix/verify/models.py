@@ -67,7 +67,7 @@ def compare_with(
             expected = reference.outputs(index, sample)
             liveness.add(expected)
             lockstep = Lockstep(reference.original, second, sample, noise_limit)
-            gaps, note = _gaps(lockstep, expected, second.run(sample), stretch_by_stretch=not every_rewrite_checked)
+            gaps, note = _gaps(lockstep, expected, second.run(sample))
             worst |= {name: max(gap.error, worst.get(name, 0)) for name, gap in gaps.items()}
             if failing := _open(gaps):
                 difference, failing_sample = lockstep.first_difference(failing), index
@@ -84,20 +84,21 @@ def compare_with(
     return Comparison(outputs, difference, notes=[*reference.notes, *filter(None, notes)], sample=failing_sample)
 
 
-def _gaps(
-    lockstep: Lockstep, expected: Outputs, actual: Outputs, stretch_by_stretch: bool
-) -> tuple[dict[str, Gap], str]:
+def _gaps(lockstep: Lockstep, expected: Outputs, actual: Outputs) -> tuple[dict[str, Gap], str]:
     """Each output's gap, and a note if the outputs alone could not close them."""
     gaps = lockstep.gaps(expected, actual)
     if not _open(gaps):
         return gaps, _UNSTABLE if any(gap.share > _DROWNING for gap in gaps.values()) else ""
-    attempts = [(Lockstep.realign_ties, _NEAR_TIES)]
-    if stretch_by_stretch:
-        attempts.append((Lockstep.realign_everywhere, _UNSTABLE))
-    for realign, note in attempts:
-        realigned = lockstep.anew()
-        if realign(realigned) and not _open(closer := realigned.gaps(expected, realigned.outputs())):
-            return closer, note
+    closest = gaps
+    if realigned := lockstep.realigned_at_ties():
+        closest = realigned.gaps(expected, realigned.outputs())
+        if not _open(closest):
+            return closest, _NEAR_TIES
+    if all(gap.is_within(1) for gap in closest.values()):  # only the limit on noise keeps them open
+        realigned = lockstep.realigned_everywhere()
+        closest = realigned.gaps(expected, realigned.outputs())
+        if not _open(closest):
+            return closest, _UNSTABLE
     return gaps, ""
 
 

@@ -35,9 +35,10 @@ _ONE_ROUNDING: dict[str, np.ufunc] = {
 # onnxruntime computes these through a term near 1, so their small results are no more precise than 1 is.
 _NEAR_ONE_OPS = {"Celu", "Elu", "GRU", "LSTM", "LogSoftmax", "RNN", "ReduceLogSumExp", "Selu", "Sigmoid"}
 _PRODUCT_OPS = {"Attention", "DFT", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN", "STFT"}
+_NORMALIZING_OPS = {"GroupNormalization", "InstanceNormalization", "LayerNormalization"}
 # In this draw, these are computed in float64 instead. Their kernels' variances and sines err as no nudge shows.
 _FLOAT64_DRAW = 2
-_COARSE_OPS = {"DFT", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "STFT"}
+_COARSE_OPS = _NORMALIZING_OPS | {"DFT", "STFT"}
 
 
 @dataclass
@@ -101,13 +102,19 @@ class Noise:
             for index, value in enumerate(operands, 1)
         ]
         results = run_node(node, moved)
-        return [
-            _nudged(y, start, max(growth / 8, 1), _hidden_term(node, next(iter(operands), None), y)) for y in results
-        ]
+        return [_nudged(y, start, max(growth / 8, 1), _hidden_term(node, operands, y)) for y in results]
 
 
-def _hidden_term(node: Node, x: Value, y: Value) -> Array | float:
+def _hidden_term(node: Node, operands: Sequence[Value], y: Value) -> Array | float:
     """The size of a term that cancels inside onnxruntime's kernel, and leaves its rounding in the result."""
+    x: Value = next(iter(operands), None)
+    if node.op in _NORMALIZING_OPS and y.shape == x.shape and y.size:  # the mean, as the result's scale has it
+        leading = (
+            x.shape[: node.axis] if node.op == "LayerNormalization" else (len(x), node.attr("num_groups", x.shape[1]))
+        )
+        rows = x.reshape(math.prod(leading), -1).astype(np.float64)
+        mean = np.abs(rows.mean(1)) / np.sqrt(rows.var(1) + node.attr("epsilon")) * np.abs(operands[1]).max()
+        return np.repeat(mean, rows.shape[1]).reshape(x.shape)
     if node.op == "Gelu":
         return np.asarray(np.abs(x))
     if node.op == "LRN":  # a running sum goes over the channels

@@ -99,7 +99,7 @@ class RewriteCheck:
         ]
         if region.tolerance != EXACT and not all(gap.closed for gap in gaps):
             for gap in gaps:
-                gap.slack = self.slack * (min(gap.typical, 1) if is_real else 1)
+                gap.slack = self.slack * (gap.unit if is_real else 1)
             is_given = set(region.roots).__contains__
             old = Noise(list(region.replacements), value_of, is_given)
             new = Noise(list(region.replacements.values()), value_of, is_given, rounded_operands=True)

@@ -18,7 +18,7 @@ REWRITE = 1e-4
 MODEL = 1e-3
 
 SLACK = 1e-4
-"""The most that the new nodes' own rounding may add, as a share of a typical value, or of 1 if that is less."""
+"""The most that the new nodes' own rounding may add, as a share of a gap's unit."""
 
 _NOISE_MULTIPLE = 4
 _UNDERFLOW = 1e-35
@@ -43,12 +43,14 @@ class Gap:
         if self.identical or self.incomparable:
             want = have = np.empty(0, np.float32)
         want, have = _widened(want), _widened(have)
-        self.typical = _typical(want)
+        self._typical, large = _median_and_ninth_decile(want)
+        self.unit = min(large, 1)
+        """The size of the tensor's larger values, or 1 if that is less. No mask can raise it."""
         with np.errstate(all="ignore"):
             distance, size = np.abs(want - have), np.abs(want)
             suspects = np.flatnonzero(~(distance - tolerance * size <= 0))
             distance[suspects] = 0
-            self._covered = float(np.nan_to_num(np.fmax.reduce(distance / (size + self.typical), initial=0)))
+            self._covered = float(np.nan_to_num(np.fmax.reduce(distance / (size + self._typical), initial=0)))
         want, have = want[suspects].astype(np.float64), have[suspects].astype(np.float64)
         differ = (want != have) & ~(np.isnan(want) & np.isnan(have))
         if finite_only:
@@ -76,14 +78,14 @@ class Gap:
         with np.errstate(all="ignore"):
             if failing.any():
                 return float((excess[failing] / self._size[failing]).max())
-            return max(self._covered, float((excess / (self._size + self.typical)).max(initial=0)))
+            return max(self._covered, float((excess / (self._size + self._typical)).max(initial=0)))
 
     @property
     def share(self) -> float:
         """The largest distance as a share of the value and a typical one, whatever its cause."""
         if self.incomparable:
             return math.inf
-        return max(self._covered, float((self._distance / (self._size + self.typical)).max(initial=0)))
+        return max(self._covered, float((self._distance / (self._size + self._typical)).max(initial=0)))
 
     @property
     def open_places(self) -> Array:
@@ -113,7 +115,7 @@ class Gap:
 
     @property
     def _allowance(self) -> Array:
-        old = np.minimum(self._old_noise, self.noise_limit * (self._size + self.typical))
+        old = np.minimum(self._old_noise, self.noise_limit * (self._size + self._typical))
         return np.asarray(old + np.minimum(self._new_noise, self.slack) + (_UNDERFLOW if self.tolerance else 0))
 
     @property
@@ -160,9 +162,11 @@ def _widened(values: Array) -> Array:
     return values.astype(np.float64 if values.itemsize > 4 else np.float32, copy=False)
 
 
-def _typical(values: Array) -> float:
-    """The median size of the finite values that are not zero."""
+def _median_and_ninth_decile(values: Array) -> tuple[float, float]:
+    """Of the sizes of the finite values that are not zero."""
     stride = len(values) // _SAMPLED | 1
     sizes = np.abs(values[::stride])
     sizes = np.sort(sizes[(sizes > 0) & (sizes < np.inf)])
-    return float(sizes[len(sizes) // 2]) if len(sizes) else 1.0
+    if not len(sizes):
+        return 1, 1
+    return float(sizes[len(sizes) // 2]), float(sizes[len(sizes) * 9 // 10])

@@ -16,6 +16,7 @@ from graphfix.verify import stress
 
 _FEW_VALUES = 256
 _ROOM_FOR_ALL_KINDS = 1 << 14
+_ENOUGH_POINTS = 1 << 13
 _PAST_FLOAT32 = (1 << 24) + 1
 
 Kind = Callable[[tuple[int, ...], int], Array]
@@ -42,6 +43,8 @@ def stress_trials(
 ) -> Iterator[Trial]:
     """Values for the `free` tensors. `real` has a sample's, where it could be run, and `nodes` are the old and new."""
     shapes = {x: np.shape(real[x]) if x in real else x.shape for x in free}
+    if free[0].size > _ENOUGH_POINTS and _is_pointwise(nodes, free):
+        shapes = dict.fromkeys(free, (*[1] * (free[0].rank - 1), _ENOUGH_POINTS))
     sizes = [int(np.prod(shape)) for shape in shapes.values()]
     integers = {x: bounds(x) for x in free if x.dtype.kind in "iu"}
 
@@ -76,6 +79,17 @@ def typed(values: Array, tensor: Tensor, limits: tuple[float, float] | None = No
     elif tensor.dtype == np.float16:
         values = np.where(np.isfinite(values), np.clip(values, -6e4, 6e4), values)
     return np.asarray(values, tensor.dtype)
+
+
+def _is_pointwise(nodes: Sequence[Node], free: Sequence[Tensor]) -> bool:
+    """Whether the nodes do the same at every position, so that any number of positions tests them as well."""
+    made = {y for node in nodes for y in node.outputs}
+    others = {x for node in nodes for x in node.inputs if x.name}.difference(made, free)
+    return (
+        all(node.op in UNARY_OPS or node.op in BROADCASTING_OPS for node in nodes)
+        and all(x.constant and x.size == 1 for x in others)
+        and all(x.static and x.rank and x.shape == free[0].shape for x in free)
+    )
 
 
 def _far_kinds(nodes: Sequence[Node], integers: bool, fewest: int, most: int) -> Iterator[tuple[str, Kind]]:

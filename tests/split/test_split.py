@@ -47,10 +47,10 @@ def test_the_border_is_drawn_where_little_crosses(tmp_path):
     assert operators(result.model) == {"Conv": 1}
 
 
-def test_a_run_time_if_goes_to_the_host(tmp_path):
+def test_a_run_time_if_whose_branches_differ_in_shape_goes_to_the_host(tmp_path):
     text = """a = Conv(x, w, b); m = ReduceMean<keepdims=0>(a); c = Greater(m, zero)
         y = If(c)<then_branch = p () => (float[1,3,4,4] r) { r = Mish(a) },
-                  else_branch = q () => (float[1,3,4,4] n) { n = Neg(a) }>"""
+                  else_branch = q () => (float[1,3,1,1] n) { n = GlobalMaxPool(a) }>"""
     assert "If" in operators(split(model(text, opset=18, x=(1, 3, 6, 6), zero=0.0, **CONV), tmp_path).post)
 
 
