@@ -175,3 +175,8 @@ def test_int32_arithmetic_wraps_as_the_cast_does():
 
 def test_a_pad_with_int64_axes():
     fixed([], 'y = Pad(x, pads, "", axes)', x=(1, 3, 4), pads=[1, 1], axes=[2])
+
+
+def test_a_rounding_to_half_precision_stays_if_its_error_is_the_result():
+    original = model("h = Cast<to=10>(x); f = Cast<to=1>(h); y = Sub(x, f)", 17, x=(1, 8))
+    assert_same(original, graphfix.run(original, "vim3").model, {"x": ROW * 999})

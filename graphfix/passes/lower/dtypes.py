@@ -49,6 +49,8 @@ def skip_lacking_type(node: Node, op: Builder) -> Outcome:
     if not first or first.op != "Cast" or not first.readable or op.target.takes(node.x.dtype):
         return None
     x, through, dtype = first.x, node.x.dtype, node.y.dtype
+    if first.source and through.itemsize < 4 and any(sub.op == "Sub" and x in sub.inputs for sub in node.readers):
+        return None  # the model asks for the rounding error itself
     narrowed_port = is_port_cast(first) and through.itemsize >= 4
     through_float = substitute(through, op.target) == _FLOAT32 and _FLOAT32 in (x.dtype, dtype)
     if narrowed_port or through_float or (through == np.int64 and dtype == _INT32):

@@ -70,14 +70,17 @@ def group_norm_by_means(node: Node, op: Builder) -> Outcome:
 
 @rule("MeanVarianceNormalization", open_shapes=True)
 def standardize_by_means(node: Node, op: Builder) -> Outcome:
-    """mvn(x) is d / (sqrt(mean(d * d)) + epsilon), where d is x - mean(x)."""
+    """mvn(x) is d / sqrt(mean(d * d)), where d is x - mean(x)."""
     if not node.static and not _is_lacking(node, op):
         return None
     x = widened(op, node.x)
     axes = sorted(axis % x.rank for axis in node.attr("axes"))
     offset = op.Sub(x, op.ReduceMean(x, axes))
     deviation = op.Sqrt(op.ReduceMean(op.Mul(offset, offset), axes))
-    return op.cast(op.Div(offset, op.Add(deviation, node.attr("epsilon", 1e-9))), node.y.dtype)
+    # Until it became an attribute, onnxruntime added no epsilon. A floor still keeps a constant input from giving NaN.
+    epsilon = node.attr("epsilon")
+    divisor = op.Max(deviation, np.finfo(x.dtype).tiny) if epsilon is None else op.Add(deviation, epsilon)
+    return op.cast(op.Div(offset, divisor), node.y.dtype)
 
 
 @rule("BatchNormalization")
