@@ -54,7 +54,7 @@ def skip_lacking_type(node: Node, op: Builder) -> Outcome:
     narrowed_port = is_port_cast(first) and through.itemsize >= 4
     through_float = substitute(through, op.target) == _FLOAT32 and _FLOAT32 in (x.dtype, dtype)
     if narrowed_port or through_float or (through == np.int64 and dtype == _INT32):
-        return op.like(node, [x])
+        return op.emit("Cast", [x], node.attrs, opset=max(first.opset, node.opset))  # x may be of a newer type
     if through == np.int64 and x.dtype.kind == "f" and dtype.kind in "fb":
         return op.cast(op.Mul(op.Sign(x), op.Floor(op.Abs(x))), dtype)  # whole numbers of any size fit a float
     return None

@@ -16,6 +16,8 @@ from ..helpers.parameters import aligned
 def plain_gemm(node: Node, op: Builder) -> Outcome:
     """gemm(a, b, c) is a @ (alpha * b) + beta * c, with the factors and transposes folded into the constants."""
     a, b, bias = node.x, node.inputs[1], node.input(2)
+    if node.attr("transA") and a.rank != 2:
+        return None  # left to the operator's definition
     a = op.transpose(a, [1, 0]) if node.attr("transA") else a
     alpha, beta = node.attr("alpha"), node.attr("beta")
     if a.dtype.kind in "iu" and (alpha % 1 or beta % 1):

@@ -1,6 +1,7 @@
 """Writes quantized operators as the float arithmetic that they stand for."""
 
 import numpy as np
+from onnx import TensorProto
 
 from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
@@ -24,7 +25,7 @@ def quantize_by_rounding(node: Node, op: Builder) -> Outcome:
 def dequantize_by_scaling(node: Node, op: Builder) -> Outcome:
     """dequantize(q) is (q - zero) * scale."""
     scale, zero = _parameters(node, op)
-    return op.cast(op.Mul(op.Sub(op.cast(node.x, scale.dtype), zero), scale), node.y.dtype)
+    return op.cast(op.Mul(op.Sub(_as_float(node, op, node.x), zero), scale), node.y.dtype)
 
 
 @rule("MatMulInteger", "ConvInteger")
@@ -86,9 +87,17 @@ def _levels(op: Builder, scaled: Tensor, zero: Tensor, dtype: np.dtype) -> Tenso
 def _parameters(node: Node, op: Builder) -> list[Tensor]:
     """The scale and the zero point, as floats that broadcast against the input."""
     x, scale, block = node.x, node.inputs[1], node.attr("block_size")
-    both = [op.cast(tensor, np.float32) for tensor in (scale, node.input(2) or op.constant(np.zeros(scale.shape)))]
+    zero = node.input(2) or op.constant(np.zeros(scale.shape, np.float32))
+    both = [_as_float(node, op, tensor) for tensor in (scale, zero)]
     if scale.size == 1:
         return [op.reshape(tensor, []) for tensor in both]
     if block:
         return [take(op, tensor, node.axis, np.arange(x.shape[node.axis]) // block) for tensor in both]
     return [on_axis(op, tensor, node.axis, x.rank) for tensor in both]
+
+
+def _as_float(node: Node, op: Builder, x: Tensor) -> Tensor:
+    """In the node's own opset, as the narrowest types are newer than the one that rules emit."""
+    if x.dtype == np.float32:
+        return x
+    return op.emit("Cast", [x], {"to": TensorProto.FLOAT}, opset=node.opset)[0]
