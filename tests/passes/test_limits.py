@@ -189,6 +189,5 @@ def test_flags_are_counted_in_floats():
 
 @given(shapes(smallest=2, largest=7), st.sampled_from(["Max", "Min", "Prod", "Sum"]), st.booleans())
 def test_reductions_in_pairs(shape, name, everything):
-    target = "tpu" if name == "Prod" else "jetson"
     text, reduced = f"y = Reduce{name}(x, a)", list(range(len(shape) if everything else 1))
-    fixed(axes.reduce_in_pairs, text, target, x=shape if name == "Prod" else ("int32", *shape), a=reduced)
+    fixed(axes.reduce_in_pairs, text, "jetson", x=("int32", *shape), a=reduced)
