@@ -35,9 +35,9 @@ def outcome(case, target):
         return "refused as input"
     if not result.ready:
         return "blockers named" if result.blockers else "not verified"
+    half = any(getattr(value, "itemsize", 0) == 2 for value in (*inputs, *expected))
     for want, have in zip(expected, run_model(result.parts["npu"], sample).values(), strict=True):
         want, have = np.asarray(want, float), np.asarray(have, float)
-        half = any(dtype.itemsize == 2 for dtype in result.reference.dtypes)
         if want.shape != have.shape or not np.allclose(
             have, want, 2e-2 if half else 1e-3, 2e-3 if half else 1e-4, True
         ):

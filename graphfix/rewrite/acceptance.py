@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from graphfix.errors import Declined
 from graphfix.ir.infer import signature
 from graphfix.rewrite.pipeline import installed_rules
@@ -52,12 +54,12 @@ class Acceptance:
         rule, region = proposal.rule, proposal.region
         # The user must hear why a rule of their own was left out. A built-in one merely does not apply.
         unsafe = Declined if rule in self._installed else Mismatch
-        needed = not rule.always or self._target.refuses(region.node)
+        needed = not rule.always or any(map(self._target.refuses, region.before))
         slack = SLACK if needed else SLACK / 10
         if self.sensitivity.meets_magnifier(region.replacements):
             slack = 0
         try:
-            check = RewriteCheck(region, slack).run(samples)
+            check = RewriteCheck(region, slack, self._gives_up_float64(proposal)).run(samples)
         except Imprecise as cause:
             raise unsafe(str(cause)) from None
         if not check.identical and self.sensitivity.meets_step(region.replacements):
@@ -73,6 +75,13 @@ class Acceptance:
         if not check.stressed:
             self._remark("The old nodes take no stress values, so a rewrite was checked on the samples alone", proposal)
         return check.error
+
+    def _gives_up_float64(self, proposal: Proposal) -> bool:
+        """Whether a built-in rule moves the work to float32, as the target has nothing wider."""
+        if proposal.rule not in self._installed or self._target.takes(np.float64):
+            return False
+        doubles = [node for node in proposal.region.after if any(x.dtype == np.float64 for x in node.tensors)]
+        return bool(doubles) and all(node.op == "Cast" for node in doubles)
 
     def _remark(self, text: str, proposal: Proposal) -> None:
         self.remarks.setdefault(text, {})[proposal.region.node.origin] = None

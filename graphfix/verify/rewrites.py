@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from graphfix.errors import Unrunnable
 from graphfix.ir.evaluate import execute, value_in
 from graphfix.ir.runtime import Value
@@ -29,6 +31,8 @@ class RewriteCheck:
     region: Region
     slack: float
     """How much of their own rounding the new nodes may add."""
+    gives_up_float64: bool = False
+    """If so, only the samples can tell whether the digits and the range that float32 lacks were needed."""
     trials: int = 0
     error: float = 0.0
     identical: bool = True
@@ -87,15 +91,22 @@ class RewriteCheck:
 
     def _try(self, trial: Trial, stored: Mapping[Tensor, Value], is_real: bool = False) -> dict[Tensor, Value]:
         region, values = self.region, {**stored, **trial.values}
+        narrowed = self.gives_up_float64 and not is_real
+        if narrowed:
+            values = {x: _as_float32_holds(value) for x, value in values.items()}
         execute(region.before, values)
+        if narrowed:
+            values |= {old: _as_float32_holds(values[old]) for old in region.replacements}
         try:
             execute(region.after, values)
         except Unrunnable as cause:
             raise Mismatch(f"onnxruntime cannot run its result on {trial.label}: {cause}") from None
 
         value_of = partial(value_in, values)
+        # A Cast to float16 overflows at 65504, and the nodes that leave it out need not.
+        finite_only = trial.far or any(n.op == "Cast" and n.y.dtype == np.float16 for n in region.before)
         gaps = [
-            Gap(values[old], value_of(new), region.tolerance, trial.far) for old, new in region.replacements.items()
+            Gap(values[old], value_of(new), region.tolerance, finite_only) for old, new in region.replacements.items()
         ]
         if region.tolerance != EXACT and not all(gap.closed for gap in gaps):
             for gap in gaps:
@@ -117,3 +128,9 @@ class RewriteCheck:
         self.identical &= all(gap.identical for gap in gaps)
         self.trials += 1
         return values
+
+
+@np.errstate(over="ignore")
+def _as_float32_holds(value: Value) -> Value:
+    is_double = isinstance(value, np.ndarray) and value.dtype == np.float64
+    return value.astype(np.float32).astype(np.float64) if is_double else value
