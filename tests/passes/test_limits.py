@@ -6,8 +6,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import fixed, operators, profile, shapes
 
+import graphfix
 from graphfix.passes.lower import alternatives, axes, cascade, concat, kernels, rank, roi, select, shuffle, slices
-from graphfix.testing import weights
+from graphfix.testing import model, weights
 
 small = st.integers(1, 3)
 
@@ -187,7 +188,14 @@ def test_flags_are_counted_in_floats():
     fixed(alternatives.count_in_floats, "a = Cast<to=6>(x); y = CumSum(a, k)", "jetson", x=("bool", 2, 5), k=1)
 
 
-@given(shapes(smallest=2, largest=7), st.sampled_from(["Max", "Min", "Prod", "Sum"]), st.booleans())
+@given(shapes(smallest=2, largest=7), st.sampled_from(["Max", "Min", "Sum"]), st.booleans())
 def test_reductions_in_pairs(shape, name, everything):
     text, reduced = f"y = Reduce{name}(x, a)", list(range(len(shape) if everything else 1))
     fixed(axes.reduce_in_pairs, text, "jetson", x=("int32", *shape), a=reduced)
+
+
+def test_a_product_of_integers_goes_in_pairs_only_if_it_cannot_overflow():
+    text = "c = Cast<to=6>(x); f = Add(c, k); y = ReduceProd(f)"
+    fixed(axes.reduce_in_pairs, text, "jetson", x=("bool", 1, 7), k=np.int32(2))
+    (blocker,) = graphfix.run(model(text, x=("bool", 1, 7), k=np.int32(100)), "jetson").blockers
+    assert "may overflow" in blocker.advice

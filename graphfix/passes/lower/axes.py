@@ -1,6 +1,10 @@
 """Moves Softmax, Reduce, ArgMax, TopK and Gather to an axis that the target takes, or reduces by other means."""
 
-from graphfix import Builder, Node, Outcome, Tensor, rule
+import math
+
+import numpy as np
+
+from graphfix import Builder, Node, Outcome, Tensor, bounds, rule
 
 from ..helpers.movement import with_size
 from ..helpers.parameters import reduced_axes
@@ -69,6 +73,8 @@ def reduce_in_pairs(node: Node, op: Builder) -> Outcome:
     if not node.x.size or op.target.refuses(node, "type") or op.target.refuses(node, "opset"):
         return None
     x = node.x
+    if node.op == "ReduceProd" and x.dtype.kind in "iu" and _may_overflow(x, x.size // node.y.size):
+        return "the product may overflow, where Mul wraps around and ReduceProd does not"
     combine = getattr(op, _PAIRWISE_FLAGS[node.op] if x.dtype == bool else _PAIRWISE[node.op])
     for axis in reduced_axes(node):
         while half := x.shape[axis] // 2:
@@ -76,3 +82,8 @@ def reduce_in_pairs(node: Node, op: Builder) -> Outcome:
             first, second, odd = (op.slice(x, {axis: span}) for span in spans)
             x = op.concat([combine(first, second), odd], axis)
     return op.reshape(x, node.y.shape)
+
+
+def _may_overflow(factors: Tensor, count: int) -> bool:
+    largest = max(*map(abs, bounds(factors)), 1)
+    return count * math.log2(largest) >= math.log2(np.iinfo(factors.dtype).max)
