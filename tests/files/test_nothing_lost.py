@@ -121,6 +121,11 @@ def test_nor_does_a_later_save():
         result.save("r.json")
     result.save("model.json")
     result.save_report("r.json")
+    result.save("again.json")
+    with pytest.raises(InputError, match="never overwrites"):
+        result.save_report("again.json")
+    with pytest.raises(InputError, match="names a folder"):
+        result.save("absent/")
 
 
 @pytest.fixture(params=["text", "model", "another model's part"])
