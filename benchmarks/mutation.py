@@ -134,7 +134,7 @@ def cases_in_tests() -> list[Case]:
 
     def noting(request: jobs.Request) -> Draft:
         drafted = draft(request)
-        if not drafted.undone and not request.original.files and not drafted.reference.stand_ins:
+        if not drafted.undone and not drafted.reference.stand_ins:
             for name in built_in.intersection(edit.rule for edit in drafted.edits):
                 found[name].append((len(drafted.edits), request))
         return drafted

@@ -135,7 +135,7 @@ def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[st
         return helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
 
     refusal: Exception | None = None
-    for version in _versions(node) if all(is_plain(t.dtype) or not t.ranked for t in node.tensors) else ():
+    for version in _versions(node):
         try:
             return partial(_session(model_at(version), threaded=node.op in _THREADED_OPS).run, None), names
         except Exception as error:
@@ -151,6 +151,8 @@ def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[st
 
 def _versions(node: Node) -> Iterator[int]:
     """The operator's own version, then the one before where opset 22 only added types that onnxruntime lacks."""
+    if not all(is_plain(tensor.dtype) or not tensor.ranked for tensor in node.tensors):
+        return  # onnxruntime cannot be fed such a type
     if not node.schema or node.inner_nodes or node.domain:
         yield node.opset
         return

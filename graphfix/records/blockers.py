@@ -29,7 +29,8 @@ class Cause:
     @property
     def heading(self) -> str:
         ops = [op for op, _ in Counter(blocker.op for blocker in self.blockers).most_common()]
-        return f"{len(self.blockers)} × {', '.join(ops[:4])}{' and others' * (len(ops) > 4)}"
+        others = " and others" if len(ops) > 4 else ""
+        return f"{len(self.blockers)} × {', '.join(ops[:4])}{others}"
 
     @property
     def reason(self) -> str:

@@ -66,7 +66,10 @@ def _stages(graph: Graph, barred: set[Node]) -> Iterable[list[Node]]:
     level: dict[Node, int] = {}
     stages: dict[int, list[Node]] = {}
     for node in graph.nodes:
-        level[node] = max((level[p] + (p in barred and node not in barred) for p in _producers(node)), default=0)
+        level[node] = 0
+        for producer in _producers(node):
+            returns = producer in barred and node not in barred
+            level[node] = max(level[node], level[producer] + 1 if returns else level[producer])
         if node not in barred:
             stages.setdefault(level[node], []).append(node)
     return stages.values()
@@ -111,7 +114,10 @@ def _better_on_host(
             # One charge if the tensor has an end on each side, however many readers it has.
             near, far = (tensor, "near"), (tensor, "far")
             yield near, far, _crossing_cost(tensor, target)
-            for end in [*map(place, ends), *["host"] * (tensor.is_input and outward is _producers)]:
+            places = [place(end) for end in ends]
+            if tensor.is_input and outward is _producers:
+                places.append("host")
+            for end in places:
                 yield from ((end, near, _NEVER * 2), (far, end, _NEVER * 2))
 
     return movable & sink_side(edges(), "npu", "host") if movable else set()

@@ -94,7 +94,7 @@ def _gaps(lockstep: Lockstep, expected: Outputs, actual: Outputs) -> tuple[dict[
         closest = realigned.gaps(expected, realigned.outputs())
         if not _open(closest):
             return closest, _NEAR_TIES
-    if all(gap.is_within(1) for gap in closest.values()):  # only the limit on noise keeps them open
+    if all(gap.is_rounding for gap in closest.values()):  # only the limit on noise keeps them open
         realigned = lockstep.realigned_everywhere()
         closest = realigned.gaps(expected, realigned.outputs())
         if not _open(closest):

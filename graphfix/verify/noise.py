@@ -115,6 +115,9 @@ def _hidden_term(node: Node, operands: Sequence[Value], y: Value) -> Array | flo
         rows = x.reshape(math.prod(leading), -1).astype(np.float64)
         mean = np.abs(rows.mean(1)) / np.sqrt(rows.var(1) + node.attr("epsilon")) * np.abs(operands[1]).max()
         return np.repeat(mean, rows.shape[1]).reshape(x.shape)
+    if node.op == "MeanVarianceNormalization":  # its variance is a difference of squares
+        axes, wide = tuple(node.attr("axes")), x.astype(np.float64)
+        return np.asarray((np.abs(y) + 1) * np.square(wide).mean(axes, keepdims=True) / wide.var(axes, keepdims=True))
     if node.op == "Gelu":
         return np.asarray(np.abs(x))
     if node.op == "LRN":  # a running sum goes over the channels
@@ -150,11 +153,11 @@ def _nudged(value: Value, start: int, growth: float = 1, hidden: Array | float =
     share = max(_NUDGE[value.dtype.name], _NUDGE[np.dtype(wide).name] * growth)
     if value.dtype == np.float16:
         hidden = hidden + _SMALLEST_HALF
-    size = value.astype(wide, copy=False)
-    if np.any(hidden):
-        size = np.abs(size) + hidden
     steps = repeated(_directions(), start, value.shape) * wide(share)
-    return np.asarray(value + size * steps, value.dtype)
+    if not np.any(hidden):
+        steps += 1
+        return np.asarray(value * steps, value.dtype)
+    return np.asarray(value * (1 + steps) + hidden * np.where(value < 0, -steps, steps), value.dtype)
 
 
 def _in_float64(node: Node, operands: Sequence[Value | None]) -> list[Value]:

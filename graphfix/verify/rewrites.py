@@ -71,7 +71,7 @@ class RewriteCheck:
         # Integers keep their real values if the old nodes refused all others, or if open shapes may make them sizes.
         static = all(node.static for node in region.before)
         for kinds in ("fbiu", "fb") if static else ("fb",):
-            free = [x for x in region.roots if not x.constant and x.dtype.kind in kinds and (x in real or x.static)]
+            free = [x for x in region.roots if not x.constant and _kind(x) in kinds and (x in real or x.static)]
             kept = [x for x in region.roots if x not in free and not isinstance(x, Constant)]
             if self.stressed or not free or not all(x.constant or x in real for x in kept):
                 continue
@@ -121,13 +121,17 @@ class RewriteCheck:
             amount = (
                 f"by {error:.2g}, and the tolerance is {region.tolerance:g}" if math.isfinite(error) else "outright"
             )
-            if all(gap.is_within(1) for gap in gaps):
+            if all(gap.is_rounding for gap in gaps):
                 raise Imprecise(f"on {trial.label}, it rounds so much worse that its result differs {amount}")
             raise Mismatch(f"on {trial.label}, its result differs {amount}")
         self.error = max(self.error, error)
         self.identical &= all(gap.identical for gap in gaps)
         self.trials += 1
         return values
+
+
+def _kind(tensor: Tensor) -> str:
+    return "f" if tensor.dtype.name == "bfloat16" else tensor.dtype.kind
 
 
 @np.errstate(over="ignore")

@@ -23,9 +23,10 @@ SLACK = 1e-4
 _NOISE_MULTIPLE = 4
 _UNDERFLOW = 1e-35
 _SAMPLED = 1024
-_MOST_ROUNDS = 10
-# After these rounds, more draws will not explain a gap that is still so many times the noise.
-_SURE_ROUNDS, _FAR_BEYOND = 3, 1000
+# An element's nudges may cancel in one draw, and in a large tensor, some do in several.
+_MOST_ROUNDS = 16
+# After a few rounds, more will not help if many elements are still far beyond their noise.
+_FEW_ROUNDS, _MANY, _FAR_BEYOND = 4, 64, 100
 
 Draw: TypeAlias = Callable[[int], Sequence[Value]]
 """For a seed, the compared values as they come out when every operation rounds another way."""
@@ -92,11 +93,20 @@ class Gap:
         """The flat indices of the elements that are too far off."""
         return np.extract(self._failing, self._places)
 
-    def is_within(self, noise_multiple: float) -> bool:
-        """Whether so many times both sides' noise would cover it, with no limit on either."""
-        noise = noise_multiple * (self._old_noise + self._new_noise)
-        return not self.incomparable and bool((self._distance <= self._fixed_allowance + noise).all())
+    @property
+    def is_rounding(self) -> bool:
+        """Whether both sides' noise would cover it, with no limit on either."""
+        return not self.incomparable and not self._beyond(1)
 
+    @property
+    def is_hopeless(self) -> bool:
+        return self._beyond(_FAR_BEYOND) > max(_MANY, len(self._places) / 100)
+
+    def _beyond(self, multiple: float) -> int:
+        noise = multiple * (self._old_noise + self._new_noise)
+        return int(np.count_nonzero(self._distance > self._fixed_allowance + noise))
+
+    @property
     def needs_only_slack(self) -> bool:
         return bool((self._distance <= self._fixed_allowance + self.slack).all())
 
@@ -128,10 +138,10 @@ def explain(gaps: Sequence[Gap], old: Draw, new: Draw) -> bool:
     if any(gap.incomparable for gap in gaps):
         return False
     sides = [(old, True), (new, False)]
-    if all(gap.needs_only_slack() for gap in gaps):
+    if all(gap.needs_only_slack for gap in gaps):
         sides.reverse()  # the new nodes are mostly the fewer
     for seed in range(_MOST_ROUNDS):
-        if seed >= _SURE_ROUNDS and not all(gap.is_within(_FAR_BEYOND) for gap in gaps):
+        if seed >= _FEW_ROUNDS and any(gap.is_hopeless for gap in gaps):
             break
         for draw, is_old in sides if seed else sides[:1]:
             if all(gap.closed for gap in gaps):

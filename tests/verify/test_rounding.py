@@ -122,6 +122,13 @@ def test_layer_normalization_over_a_few_channels_passes(channels, mean, epsilon,
     assert result.ready and not result.undone
 
 
+@pytest.mark.parametrize("hidden", [-np.inf, -65504])
+def test_half_precision_softmax_passes_beside_a_mask(hidden):
+    scores = np.where(np.tri(64), normal(1, 64, 64), hidden)
+    result = graphfix.run(model("y = Softmax(x)", x=("float16", 1, 64, 64)), "vim3", inputs={"x": scores})
+    assert result.ready and not result.undone
+
+
 @pytest.mark.parametrize("gain", [0.1, 1, 5])
 def test_a_saturated_lstm_passes(gain):
     tensors = {"w": normal(1, 128, 32) * gain, "r": normal(1, 128, 32, seed=1) * gain / 4, "b": normal(1, 256)}
