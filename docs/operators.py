@@ -19,14 +19,16 @@ Generated from the profiles by `python docs/operators.py`. [Targets](targets.md)
 | some | It takes some forms. The others are listed under the table. |
 | no | It takes no form. graphfix rewrites the node where it has a rule, and reports a blocker otherwise. |
 
-`rk3588` runs on the board's CPU what its NPU lacks, so there "yes" means only that no fault is known.
+For `rk3588`, "yes" means that the board's runtime has the operator, on the NPU or on the CPU.
 """
 
 
 def support(target: graphfix.Target, op: str) -> str:
     limits = [limit for limit in target.limits if op in limit.ops]
     listed = onnx.defs.has(op, target.opset) and (target.operators is None or op in target.operators)
-    return "no" if not listed or any(limit.when is None for limit in limits) else "some" if limits else "yes"
+    if not listed or any(limit.when is None for limit in limits):
+        return "no"
+    return "some" if limits else "yes"
 
 
 def page() -> str:

@@ -25,11 +25,9 @@ class Form:
             if isinstance(value, tuple):
                 return "[" + ",".join(map(str, value)) + "]"
             array = np.asarray(value)
-            return (
-                f"={array.tolist()}"
-                if array.size <= 8 and not isinstance(value, np.ndarray)
-                else f"=const{list(array.shape)}"
-            )
+            if array.size <= 8 and not isinstance(value, np.ndarray):
+                return f"={array.tolist()}"
+            return f"=const{list(array.shape)}"
 
         return f"{self.text} | " + " ".join(name + brief(v).replace(" ", "") for name, v in self.tensors.items())
 
@@ -368,6 +366,39 @@ def _products() -> Iterator[Form]:
     yield _form("a = QuantizeLinear(x, s, z); y = DequantizeLinear(a, s, z)", s=0.05, z=np.uint8(10))
 
 
+def _registers() -> Iterator[Form]:
+    """Strides, kernels and lengths on both sides of what RKNN's registers hold."""
+    row, long = (1, 4, 200), (1, 2, 9000)
+    for stride in (8, 9, 14, 15, 50):
+        yield _form(f"y = Conv<strides=[{stride}]>(x, w)", x=row, w=weights(4, 4, 3))
+    for pool in ("MaxPool", "AveragePool"):
+        for stride in (9, 10, 17):
+            yield _form(f"y = {pool}<kernel_shape=[7], strides=[{stride}]>(x)", x=row)
+        yield _form(f"y = {pool}<kernel_shape=[2], strides=[2]>(x)", x=long)
+    for kernel, stride in ((16, 8), (17, 2), (4, 10)):
+        yield _form(f"y = ConvTranspose<strides=[{stride}]>(x, w)", x=(1, 4, 20), w=weights(4, 2, kernel))
+    yield _form("y = Conv<dilations=[2]>(x, w)", x=row, w=weights(2, 4, 41))
+    yield _form("y = Conv<pads=[12,12,12,12]>(x, w)", x=(1, 8, 8, 8), w=weights(8, 8, 3, 3))
+    yield _form("y = Conv(x, w)", x=long, w=weights(2, 2, 40))
+    for mode in ("constant", "edge", "reflect"):
+        yield _form(f'y = Pad<mode="{mode}">(x, p)', x=long, p=[0, 0, 2, 0, 0, 0])
+    yield _form("y = Slice(x, a, b, c)", x=long, a=[8900], b=[9000], c=[2])
+    yield _form('y = Resize<mode="linear">(x, "", s)', x=long, s=[1.0, 1.0, 2.0])
+    yield _form("y = GlobalMaxPool(x)", x=long)
+    yield _form("y = Mul(x, z)", x=(1, 9000, 3), z=(1, 1, 3))
+
+
+def _branches() -> Iterator[Form]:
+    """Both tests, so that one sample takes either branch."""
+    for test in ("Greater", "Less"):
+        for then in ("p = Relu(x)", "a = Abs(x); b = Add(a, one); p = Log(b)"):
+            branches = (
+                f"then_branch = t() => (float[1,3,4,5] p) {{ {then} }}, "
+                "else_branch = e() => (float[1,3,4,5] q) { q = Sigmoid(x) }"
+            )
+            yield _form(f"m = ReduceMean<keepdims=0>(x); c = {test}(m, one); y = If(c)<{branches}>", one=1.0)
+
+
 def all_forms() -> list[Form]:
     families = (
         _elementwise,
@@ -378,5 +409,7 @@ def all_forms() -> list[Form]:
         _resizing,
         _windows,
         _products,
+        _registers,
+        _branches,
     )
     return [form for family in families for form in family()]

@@ -123,9 +123,3 @@ def installed_toolchain(name: str) -> Toolchain:
             f"{name} is not installed. For about {toolchain.gigabytes:g} GB, run: graphfix vendor install {name}"
         )
     return toolchain
-
-
-def __getattr__(name: str) -> dict[str, Toolchain]:
-    if name != "TOOLCHAINS":
-        raise AttributeError(name)
-    return {toolchain.name: toolchain for toolchain in list_toolchains()}

@@ -98,7 +98,7 @@ SCATTER = {"x": (4, 3), "i": ("int64", 1, 1), "u": (1, 3)}
         ("rk3588", "y = ConvTranspose<strides=[1,{}]>(x, w)", 8, 10, {"w": weights(4, 2, 1, 4)}),
         ("rk3588", "y = ConvTranspose<pads=[0,{0},0,{0}]>(x, w)", 4, 3, {"w": weights(4, 2, 1, 20)}),
         ("rk3588", 'y = Pad<mode="{}">(x, p)', "constant", "edge", {"x": LONG, "p": [0, 0, 1, 0, 0, 0]}),
-        ("rk3588", "y, z = Split<axis={}>(x)", 1, 2, {"x": LONG}),
+        ("rk3588", "y = Slice(x, {}, b, c)", "a", "z", {"x": LONG, "a": [1], "z": [8900], "b": [9000], "c": [2]}),
         ("rk3588", "y = {}(x)", "GlobalAveragePool", "GlobalMaxPool", {"x": LONG}),
         ("rk3588", "y = {}(x)", "Sin", "Atan", {}),
         ("rk3588", "y = Cast<to={}>(x)", 3, 2, {}),
