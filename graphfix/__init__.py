@@ -1,7 +1,11 @@
 """Rewrites ONNX models into forms that an NPU's toolchain takes, and verifies every rewrite."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+# onnxruntime's own builds would report to Microsoft on each model that they load. It reads this when it starts.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from graphfix.api import check as check

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -79,3 +80,10 @@ def test_help_loads_neither_onnx_nor_onnxruntime():
         [sys.executable, "-X", "importtime", "-m", "graphfix", "--help"], capture_output=True, text=True, check=True
     )
     assert "typer" in ran.stderr and "onnx" not in ran.stderr
+
+
+def test_a_run_leaves_no_telemetry_behind(tmp_path):
+    home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    environment = {name: value for name, value in os.environ.items() if name not in ("CI", "ORT_DISABLE_TELEMETRY")}
+    ran = cli("run", FIXTURES / "superpoint_op16.onnx", "-t", "vim3", "-o", tmp_path / "m.onnx", env=environment | home)
+    assert ran.returncode == 0 and [path.name for path in tmp_path.iterdir()] == ["m.onnx"]

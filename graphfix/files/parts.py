@@ -30,8 +30,11 @@ def listed_outputs(part: Model) -> list[str]:
 
 
 def load_parts(path: Path) -> dict[str, Model]:
-    """The model at `path` with its own parts, in the order in which they run. Other files so named are left out."""
+    """The model at `path` with its own parts, in the order in which they run. Other models so named are left out."""
     npu = load(path)
+    for file in (part_paths(path)[role] for role in HOST_ROLES):
+        if file.is_file() and _model_at(file) is None:
+            raise InputError(f"{file} is no readable model. If it is a part of {path}, copy it again, or else move it.")
     parts = {"npu": npu} | _host_parts(path, npu)
     return {role: parts[role] for role in part_paths(path) if role in parts}
 
