@@ -87,9 +87,9 @@ def output_types(node: Node) -> list[Type] | None:
 
 
 def cannot_run(body: Body) -> bool:
-    """Whether every way through the body meets a node that is invalid, such as for the shapes of its inputs."""
+    """Whether every way through the body meets a node that does not fit the shapes of its inputs."""
     for node in body.nodes:
-        if node.invalid:
+        if node.invalid and _has_valid_types(node):
             return True
         if node.op == "If" and node.bodies:
             taken = _taken_branch(node)
@@ -97,6 +97,14 @@ def cannot_run(body: Body) -> bool:
             if all(map(cannot_run, reachable)):
                 return True
     return False
+
+
+def _has_valid_types(node: Node) -> bool:
+    """A wrong type is the exporter's slip, which a pass may repair."""
+    schema = node.schema
+    if schema is None or not schema.inputs:
+        return False
+    return all(x.dtype in schema.input(index).dtypes for index, x in enumerate(node.operands) if x.name)
 
 
 def _taken_branch(node: Node) -> Body | None:

@@ -32,11 +32,7 @@ def infer(node: Node) -> None:
     if isinstance(types, str):
         node.invalid = types
         return
-    if node.op in ("Shape", "Size"):
-        constant = node.x.static
-    else:
-        constant = all(x.constant for x in node.inputs if x.name) and not node.random and not node.inner_nodes
-    constant = constant and all(map(_can_evaluate, types))
+    constant = _follows_from_constants(node) and all(map(_can_evaluate, types))
     for y, (dtype, shape, container) in zip([y for y in node.outputs if y.name], types, strict=True):
         assert isinstance(y, Variable)
         if type_of(y) != (dtype, shape, container) or y.constant != constant:
@@ -86,10 +82,16 @@ def refuse_if_huge(tensor: Tensor) -> None:
         )
 
 
+def _follows_from_constants(node: Node) -> bool:
+    if node.op in ("Shape", "Size"):
+        return node.x.static
+    return all(x.constant for x in node.inputs if x.name) and not node.random and not node.inner_nodes
+
+
 def _can_evaluate(output: Type) -> bool:
-    return (
-        output.shape is not None and OPEN not in output.shape and math.prod(output.shape) <= limits.EVALUATED_ELEMENTS
-    )
+    if output.shape is None or OPEN in output.shape:
+        return False
+    return math.prod(output.shape) <= limits.EVALUATED_ELEMENTS
 
 
 def _shape_data(x: Tensor) -> Array | None:

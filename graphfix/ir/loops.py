@@ -18,7 +18,9 @@ def refuse_endless_loops(graph: onnx.GraphProto, outer: Mapping[str, float] = {}
     numbers = {**outer, **dict(_scalars(graph))}
     for node in graph.node:
         for body in bodies(node):
-            steps = repeats * (_sure_steps(node, body, numbers) if node.op_type == "Loop" else 1)
+            steps = repeats
+            if node.op_type == "Loop":
+                steps *= _sure_steps(node, body, numbers)
             if steps > limits.LOOP_STEPS:
                 name = node.name or "".join(node.output[:1])
                 raise InputError(f"Loop {name!r} runs more than {limits.LOOP_STEPS:,} times, which is the limit.")
@@ -29,8 +31,9 @@ def _sure_steps(loop: onnx.NodeProto, body: onnx.GraphProto, numbers: Mapping[st
     trips, condition = (*loop.input, "", "")[:2]
     if condition and len(body.input) > 1 and body.output:
         copies = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity" and node.input}
-        going_on = {**numbers, **dict(_scalars(body)), body.input[1].name: numbers.get(condition, 0)}
-        if not numbers.get(condition) or not going_on.get(copies.get(body.output[0].name, body.output[0].name)):
+        inside = {**numbers, **dict(_scalars(body)), body.input[1].name: numbers.get(condition, 0)}
+        next_condition = copies.get(body.output[0].name, body.output[0].name)
+        if not numbers.get(condition) or not inside.get(next_condition):
             return 1
     return numbers.get(trips, 1) if trips else math.inf
 

@@ -25,7 +25,9 @@ def file_blockers(model: Model, target: Target) -> Iterator[Blocker]:
         if found > most:
             reason = f"its {what} is {found}, and {target.name} reads up to {most}"
             yield Blocker("", "model", reason, "Every run writes the target's.", "opset")
-    for port in model.inputs if target.static_shapes else ():
+    if not target.static_shapes:
+        return
+    for port in model.inputs:
         shape = declared_shape(port)
         if shape is None or None in shape:
             yield Blocker(port.name, "input", "it has an open dimension", "Every run fixes the input shapes.", "fold")

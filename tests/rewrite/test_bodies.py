@@ -1,9 +1,12 @@
 """Limits, rules and checks inside the bodies of If, Loop and Scan."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
-from support import assert_same, outputs_of, profile
+from random_graphs import random_graph
+from support import assert_same, outputs_of, profile, random_feeds
 
 import graphfix
 from graphfix import rule
@@ -239,6 +242,42 @@ def test_a_branch_that_cannot_run_at_these_shapes():
     assert result.ready and not result.undone and "the other is always taken, at 'y'" in result.notes[0]
     onnx.checker.check_model(result.model, full_check=True)
     np.testing.assert_array_equal(outputs_of(result.model, given)[0], np.maximum(X, 0))
+
+
+def test_a_branch_with_indices_of_a_float_type_is_repaired_and_kept():
+    text = branches("p = Gather<axis=1>(x, k)")
+    result = graphfix.run(with_body(text, k=[3.0, 0, 1, 1]), "jetson", inputs=feeds())
+    assert result.ready and not result.undone
+    assert_right(with_body(text, k=[3, 0, 1, 1]), result.model)
+
+
+def inside_a_branch(original):
+    """The whole graph as a branch that captures its inputs and weights."""
+    graph, wrapped = original.graph, onnx.ModelProto()
+    wrapped.CopyFrom(original)
+    body = onnx.GraphProto(name="branch", node=graph.node, output=graph.output)
+    for port in wrapped.graph.output:
+        port.name += "_chosen"
+    names = [port.name for port in wrapped.graph.output]
+    del wrapped.graph.node[:], wrapped.graph.value_info[:]
+    wrapped.graph.node.append(onnx.helper.make_node("If", ["flag"], names, then_branch=body, else_branch=body))
+    wrapped.graph.input.append(onnx.helper.make_tensor_value_info("flag", onnx.TensorProto.BOOL, [1]))
+    return wrapped
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_graph_is_legalised_inside_a_branch_as_it_is_outside(seed):
+    vim3 = graphfix.load_target("vim3")
+    target = replace(vim3, operators=vim3.operators | {"If"}, shared_batch=False)
+    original = inside_a_branch(random_graph(seed))
+    result = graphfix.run(original, target)
+    assert result.verified and not result.undone, (result.verdict, result.undone)
+    # A port of too high a rank needs a Reshape at the model's border, and here the If is in between.
+    assert all(blocker.op == "If" and "rank" in blocker.reason for blocker in result.blockers)
+    assert "If" in operators(result.model) and result.opset == 11
+    onnx.checker.check_model(result.model, full_check=True)
+    for flag in (True, False):
+        assert_same(original, result.model, random_feeds(original) | {"flag": [flag]}, tolerance=1e-3)
 
 
 @pytest.mark.parametrize("text", [branches("p = Relu(x)", y="y, z"), loop("p = Relu(s)").replace("int64 i, ", "")])
