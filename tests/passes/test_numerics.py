@@ -166,9 +166,10 @@ def test_a_length_in_half_precision_does_not_overflow(rule, op):
     np.testing.assert_allclose(outputs_of(result.model, {"x": [[300, 0, -400]]})[0], want, 2e-3)
 
 
-def test_a_vector_whose_squares_underflow_is_not_blown_up():
+@pytest.mark.parametrize("target", ["vim3", "tda4vm", "tpu"])
+def test_a_vector_whose_squares_underflow_is_not_blown_up(target):
     x = np.float32([[0, 0], [1e-30, -1e-30], [3, 4]])
-    agrees(norms.lp_norm_by_reducing, "y = LpNormalization(x)", "vim3", {"x": x}, atol=1e-6)
+    agrees(norms.lp_norm_by_reducing, "y = LpNormalization(x)", target, {"x": x})
 
 
 @pytest.mark.parametrize("target", ["rk3588", "tda4vm", "tpu"])

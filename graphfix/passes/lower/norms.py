@@ -100,14 +100,18 @@ def batch_norm_by_scaling(node: Node, op: Builder) -> Outcome:
 
 @rule("LpNormalization")
 def lp_norm_by_reducing(node: Node, op: Builder) -> Outcome:
-    """normalize(x) is x / length(x), and zero for a vector of zeros."""
+    """normalize(x) is x / length(x), and zero where the length is zero."""
     x, order = node.x, node.attr("p")
     if x.dtype == np.float16:
         x, _ = over_peak(op, x, [node.axis])
-    # The shortest length that is not zero. A lower floor would blow up a vector whose squares underflow.
-    floats = np.finfo(x.dtype if x.dtype.kind == "f" else np.float32)
-    shortest = floats.tiny if order == 1 else np.sqrt(floats.smallest_subnormal)
-    return op.Div(x, op.Max(op.emit(f"ReduceL{order}", [x, [node.axis]])[0], shortest))
+    tiny = np.finfo(x.dtype if x.dtype.kind == "f" else np.float32).tiny
+    length = op.emit(f"ReduceL{order}", [x, [node.axis]])[0]
+    y = op.Div(x, op.Max(length, tiny))
+    if order == 1:
+        return y
+    # Squares can underflow, so a length of zero may belong to values that the floor would blow up.
+    is_positive = first_taken(op, [length], op.Sign) or op.Div(op.Min(length, tiny), tiny)
+    return op.Mul(y, is_positive)
 
 
 @rule("LRN")
