@@ -95,6 +95,12 @@ def _logic_and_integers() -> Iterator[Form]:
         yield _form(f"a = Less(x, k); c = {op}(m, a); y = Where(c, x, k)", m=weights(4, 5) > 0, k=0.0)
     yield _form("a = Less(x, k); b = Not(a); y = Cast<to=1>(b)", k=0.0)
     yield _form("y = Less(x, k)", k=0.0)
+    yield _form(
+        "a = Gather<axis=1>(x, i); b = Gather<axis=1>(x, j); y = Sub(a, b)",
+        x=(1, 12, 3),
+        i=("int32", 1, 4),
+        j=[[0, 3, 1, 1]],
+    )
     yield _form("y = Where(m, x, k)", m=weights(4, 5) > 0, k=-9.0)
     yield _form("y = Where(m, x, k)", m=("bool", 1, 1, 4, 5), k=-9.0)
     yield _form("a = Less(x, k); y = Where(a, k, c)", k=0.0, c=-9.0)

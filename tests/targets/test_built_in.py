@@ -100,6 +100,7 @@ SCATTER = {"x": (4, 3), "i": ("int64", 1, 1), "u": (1, 3)}
         ("rk3588", 'y = Pad<mode="{}">(x, p)', "constant", "edge", {"x": LONG, "p": [0, 0, 1, 0, 0, 0]}),
         ("rk3588", "y = Slice(x, {}, b, c)", "a", "z", {"x": LONG, "a": [1], "z": [8900], "b": [9000], "c": [2]}),
         ("rk3588", "y = {}(x)", "GlobalAveragePool", "GlobalMaxPool", {"x": LONG}),
+        ("rk3588", "y = Gather(x, i); z = Gather<axis={}>(x, j)", 1, 0, {"i": ("int64", 2), "j": ("int64", 2)}),
         ("rk3588", "y = {}(x)", "Sin", "Atan", {}),
         ("rk3588", "y = Cast<to={}>(x)", 3, 2, {}),
         ("jetson", 'y = ScatterND<reduction="{}">(x, i, u)', "none", "mul", SCATTER),
