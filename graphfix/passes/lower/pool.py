@@ -99,7 +99,9 @@ def average_axis_by_axis(node: Node, op: Builder) -> Outcome:
         return x
 
     total = first_taken(op, [node.x], sums)
-    return total and op.Div(total, _weight([rows]) * _weight([columns]) * _divisors(node, along_axes))
+    if total is None:
+        return None
+    return op.Div(total, _weight([rows]) * _weight([columns]) * _divisors(node, along_axes))
 
 
 @rule("AveragePool")
