@@ -124,12 +124,16 @@ def test_any_slice(shape, step, start):
     fixed(slices.slice_axis_by_axis, "y = Slice(x, b, e, a, s)", "tda4vm", x=shape, a=list(range(count)), **bounds)
 
 
-@given(st.integers(0, 9000) | st.sampled_from([0, 1024]), st.integers(1, 9900), st.sampled_from([1, 1, 1, 3, -1]))
-def test_a_slice_of_a_long_axis(start, length, step):
-    end = start + length if step == 1 else max(start + step * (length % 999 + 1), -1)
-    assume(end >= 0 and (start or end < 9999))
-    bounds = {"b": [1, start], "e": [3, end], "a": [1, 2], "s": [1, step]}
-    fixed(slices.slice_long_axis_in_rows, "y = Slice(x, b, e, a, s)", "rk3588", x=(1, 3, 9999), **bounds)
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize(
+    ("start", "end", "step"),
+    [(0, 7, 1), (1000, 1030, 1), (1024, 3072, 1), (5, 9990, 1), (9300, 9999, 1), (900, 2500, 3), (1100, 0, -1)],
+)
+def test_a_slice_of_a_long_axis(start, end, step, axis, tmp_path):
+    target = profile(tmp_path, 'opset = 17\n[limits.a]\nops = ["Slice"]\nwhen = "max(x.shape) > 8192"')
+    shape = (1, 9999, 3) if axis == 1 else (1, 3, 9999)
+    bounds = {"b": [start], "e": [end], "a": [axis], "s": [step]}
+    fixed(slices.slice_long_axis_in_rows, "y = Slice(x, b, e, a, s)", target, x=shape, **bounds)
 
 
 @given(st.lists(st.integers(-4, 20), min_size=4, max_size=4), small, small, st.sampled_from(["tda4vm", "rk3588"]))

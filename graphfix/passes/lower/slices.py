@@ -18,11 +18,13 @@ _LONG_AXIS = 4 * _ROW
 
 @rule("Slice", fixes="form")
 def slice_long_axis_in_rows(node: Node, op: Builder) -> Outcome:
-    """A stretch of a long last axis, folded into rows, is the end of one row, some whole rows, and the start of one."""
-    ranges, last = slice_ranges(node), node.x.rank - 1
-    positions, size = ranges.pop(last, range(0)), node.x.shape[last]
-    if not node.y.size or not positions or size <= _LONG_AXIS:
+    """A stretch of a long axis, folded into rows, is the end of one row, some whole rows, and the start of one."""
+    ranges = slice_ranges(node)
+    long_axes = [axis for axis, taken in ranges.items() if node.x.shape[axis] > max(len(taken), _LONG_AXIS)]
+    if not long_axes or not node.y.size:
         return None
+    axis = long_axes[0]
+    positions = ranges.pop(axis)
     pieces = [positions]
     if positions.step == 1:
         head = -positions.start % _ROW
@@ -30,10 +32,10 @@ def slice_long_axis_in_rows(node: Node, op: Builder) -> Outcome:
         pieces = [piece for piece in (positions[:head], positions[head:tail], positions[tail:]) if piece]
 
     def folded(x: Tensor) -> Tensor:
-        count = math.ceil(size / _ROW)
-        x = with_length(op, op.slice(x, ranges), last, count * _ROW)
-        rows = op.reshape(x, [1, math.prod(x.shape[:last]), count, _ROW])
-        return op.concat([_from_rows(op, rows, piece, x.shape[:last]) for piece in pieces], last)
+        count = math.ceil(x.shape[axis] / _ROW)
+        x = with_length(op, op.slice(x, ranges), axis, count * _ROW)
+        rows = op.reshape(x, [1, math.prod(x.shape[:axis]), count, _ROW * math.prod(x.shape[axis + 1 :])])
+        return op.concat([_from_rows(op, rows, x.shape, axis, piece) for piece in pieces], axis)
 
     return first_taken(op, [node.x], folded)
 
@@ -49,12 +51,13 @@ def slice_axis_by_axis(node: Node, op: Builder) -> Outcome:
     return x
 
 
-def _from_rows(op: Builder, rows: Tensor, positions: range, leading: Sequence[int]) -> Tensor:
+def _from_rows(op: Builder, rows: Tensor, shape: Sequence[int], axis: int, positions: range) -> Tensor:
     """These positions of the unfolded axis, cut from just the rows that hold them."""
     first, last = sorted((positions[0] // _ROW, positions[-1] // _ROW))
-    stretch = op.reshape(op.slice(rows, {2: range(first, last + 1)}), [*leading, (last + 1 - first) * _ROW])
+    held = range(first, last + 1)
+    stretch = op.reshape(op.slice(rows, {2: held}), with_size(shape, axis, len(held) * _ROW))
     offset = first * _ROW
-    return op.slice(stretch, {len(leading): range(positions.start - offset, positions.stop - offset, positions.step)})
+    return op.slice(stretch, {axis: range(positions.start - offset, positions.stop - offset, positions.step)})
 
 
 def _cut(op: Builder, x: Tensor, axis: int, positions: range) -> Tensor | None:
