@@ -93,6 +93,9 @@ def _slips(node: Node, kind: str) -> Iterator[Form]:
         if kind == "an axis or index off by one":
             for wrong in _off_by_one(name, value):
                 yield Form(inputs, attrs | {name: wrong})
+    if kind == "an axis or index off by one" and node.op == "Slice" and inputs[1].constant and inputs[2].constant:
+        for shift in (1, -1):  # of the same length, so that its shape does not give it away
+            yield Form([inputs[0], inputs[1].values + shift, inputs[2].values + shift, *inputs[3:]], attrs)
     if kind == "operands swapped" and len(inputs) > 1 and inputs[-1] is not inputs[-2]:
         first = 1 if node.op == "Where" else 0
         if inputs[first].dtype == inputs[first + 1].dtype:

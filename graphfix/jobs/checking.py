@@ -12,6 +12,7 @@ from graphfix.jobs.request import Request
 from graphfix.records.blockers import Blocker
 from graphfix.results import Check, Comparison
 from graphfix.rewrite.blockers import file_blockers
+from graphfix.rewrite.fixpoint import repair, run_to_fixpoint
 from graphfix.rewrite.opset import UPGRADE
 from graphfix.rewrite.rewriter import Rewriter
 from graphfix.split.ranges import mixed_scales
@@ -33,11 +34,11 @@ def check(request: Request) -> Check:
         return {b.node: b for b in blockers_of(Part(graph.nodes, graph.inputs, graph.outputs), rewriter)}
 
     found = refused()
-    rewriter.repair(passes)
+    repair(rewriter, passes)
     # Limits are written for the working opset, so some show only there.
-    rewriter.run_to_fixpoint([step for step in passes if step.any_opset])
+    run_to_fixpoint(rewriter, [step for step in passes if step.any_opset])
     found = refused() | found
-    rewriter.run_to_fixpoint(passes)
+    run_to_fixpoint(rewriter, passes)
     lasting, mixing = refused(), []
     if target.quantizes:
         seeded = next(seeded_samples(graph))

@@ -18,6 +18,7 @@ from graphfix.jobs.request import Request
 from graphfix.records.blockers import Blocker, MixedScale
 from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
 from graphfix.rewrite.blockers import blockers_in, port_blockers
+from graphfix.rewrite.fixpoint import repair, run_to_fixpoint, sweep_with_bodies
 from graphfix.rewrite.journal import Edit, Journal
 from graphfix.rewrite.opset import drop_branch_that_cannot_run, encoding, writable_opset
 from graphfix.rewrite.pipeline import installed_rules, list_passes
@@ -65,11 +66,11 @@ def draft(
     operators_before = _operators(graph.nodes)
     _pin(graph, request.cuts)
     rewriter = Rewriter(graph, target, request.progress)
-    repaired = rewriter.repair(passes)
+    repaired = repair(rewriter, passes)
     if reference is None:
         request.progress("running the original")
         reference = Reference(
-            request.original, graph, request.samples, repair=lambda g: Rewriter(g, target).repair(passes)
+            request.original, graph, request.samples, repair=lambda g: repair(Rewriter(g, target), passes)
         )
 
     if repaired:
@@ -84,7 +85,7 @@ def draft(
     if request.samples:
         rewriter.given, rewriter.statistics = request.samples, statistics
     rewriter.vetoed, rewriter.budget = vetoed, budget
-    rewriter.run_to_fixpoint(passes)
+    run_to_fixpoint(rewriter, passes)
 
     mixing = dict(mixed_scales(graph, statistics)) if target.quantizes else {}
     roles, notes = {"npu": graph.nodes}, []
@@ -142,7 +143,7 @@ def _restate(rewriter: Rewriter, roles: Mapping[str, Sequence[Node]]) -> dict[st
     for role, nodes in roles.items():
         for node in nested(nodes):
             node.role = role
-    rewriter.sweep_with_bodies(encoding(lambda node: opsets[node.role]))
+    sweep_with_bodies(rewriter, encoding(lambda node: opsets[node.role]))
     return opsets
 
 

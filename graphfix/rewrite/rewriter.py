@@ -28,7 +28,6 @@ from graphfix.verify.rewrites import Mismatch
 from graphfix.verify.sensitivity import Sensitivity
 from graphfix.verify.statistics import ActivationStatistics
 
-MOST_RESTARTS = 500
 _REACH, _BREADTH = 4, 16
 
 
@@ -54,46 +53,12 @@ class Rewriter:
         self._progress, self._policy = progress, policy
         self._is_body = False
         self._new_sensitivity: Callable[[], Sensitivity] = Sensitivity
-        self._edits = 0
+        self.edit_count = 0
         self._answers: dict[tuple[Node, str], tuple[int, bool]] = {}
         self._failed: set[tuple[Node, Rule]] = set()
 
-    def repair(self, passes: Sequence[Pass]) -> list[str]:
-        """Repairs nodes that are not valid ONNX, so that there is an original to run. Returns their names."""
-        for step in passes:
-            repairs = [rule for rule in step.rules if rule.fixes == "invalid"]
-            if repairs and any(node.invalid for node in self.graph.nodes):
-                self.sweep(Pass(step.name, repairs))
-        return list(dict.fromkeys(node.origin for node in self.graph.nodes if node.lineage))
-
-    def run_to_fixpoint(self, passes: Sequence[Pass]) -> None:
-        """Runs each pass once all earlier ones are out of work, until none finds any."""
-        self.journal.removed("dead nodes", self.graph.remove_unused(self.graph.nodes))
-        self.graph.sort()
-        # Passes that read any opset go first, as the nodes that they remove need no upgrade.
-        early = [step for step in passes if step.any_opset]
-        ordered = [*early, UPGRADE, *(step for step in passes if step not in early)]
-        self._exhaust(ordered)
-        # Bodies come last, as most are gone by then, and all that can be known of what they capture is known.
-        done: set[Body] = set()
-        while node := next((node for node in self.graph.nodes if not done.issuperset(node.bodies)), None):
-            done.update(node.bodies)
-            for body in node.bodies:
-                with self._inside(node, body) as inner:
-                    inner.run_to_fixpoint(passes)
-            infer(node)
-            if any(reader.stale for reader in node.readers):
-                self._exhaust(ordered)
-
-    def sweep_with_bodies(self, step: Pass) -> None:
-        self.sweep(step)
-        for node in self.graph.nodes:
-            for body in node.bodies:
-                with self._inside(node, body) as inner:
-                    inner.sweep_with_bodies(step)
-
     @contextmanager
-    def _inside(self, node: Node, body: Body) -> Iterator["Rewriter"]:
+    def inside(self, node: Node, body: Body) -> Iterator["Rewriter"]:
         """A rewriter for the body, which keeps account together with this one."""
         inner = Rewriter(self.graph.subgraph(body), self.target, self._progress, self._policy)
         inner.journal, inner.vetoed, inner.budget = self.journal, self.vetoed, self.budget
@@ -109,36 +74,15 @@ class Rewriter:
         yield inner
         body.nodes, body.outputs = inner.graph.nodes, inner.graph.outputs
 
-    def _exhaust(self, passes: Sequence[Pass]) -> None:
-        self._iterate(passes)
-        if self.acceptance.postponed:
-            self.acceptance.last_resort = True
-            self._iterate(passes)
-
-    def _iterate(self, passes: Sequence[Pass]) -> None:
-        """After its first sweep, a pass looks only near the edits since. A whole round confirms the end."""
-        restarts = 0
-        while restarts < MOST_RESTARTS:
-            index, start, swept_at = 0, self._edits, dict.fromkeys(passes, 0)
-            self._answers.clear()
-            while index < len(passes):
-                step, edits = passes[index], self._edits
-                self.sweep(step, swept_at[step])
-                swept_at[step] = edits + 1
-                index += 1
-                if self._edits != edits and restarts < MOST_RESTARTS:
-                    index, restarts = 0, restarts + 1
-            if self._edits == start:
-                return
-        self.journal.notes.append(
-            f"The passes still found work after {MOST_RESTARTS} restarts, and were stopped there."
-        )
+    def forget_refusals(self) -> None:
+        """A limit may look further than an edit's neighbours are touched."""
+        self._answers.clear()
 
     def sweep(self, step: Pass, since: int = 0) -> None:
         """Offers each node touched `since` that edit to the pass, producers first, and then each node that it emits."""
-        if since > self._edits:
+        if since > self.edit_count:
             return
-        started, edits = time.perf_counter(), self._edits
+        started, edits = time.perf_counter(), self.edit_count
         self._progress(step.name)
         graph, visited = self.graph, []
         self.acceptance.sensitivity = self._new_sensitivity()
@@ -151,13 +95,13 @@ class Rewriter:
                 continue
             if node.stale:
                 infer(node)
-                node.touched = self._edits + 1
+                node.touched = self.edit_count + 1
             emitted = self._offer(node, step) if node.touched >= since else None
             if emitted is None:
                 visited.append(node)
             else:
                 pending += reversed(emitted)
-        if self._edits != edits:
+        if self.edit_count != edits:
             graph.nodes = visited
             graph.sort()
         self.journal.step(step.name).seconds += time.perf_counter() - started
@@ -169,7 +113,7 @@ class Rewriter:
                 continue
             self.journal.retyped(edit, port.dtype, dtype)
             cast = retype_port(self.graph, port, dtype, self.samples or ())
-            self._edits += 1
+            self.edit_count += 1
             self._touch_around(cast.tensors)
             self.graph.remove_unused([cast])  # after an input that nothing reads
 
@@ -201,7 +145,7 @@ class Rewriter:
                 answer = self.target.own_refusal(node) is not None
             else:
                 answer = self.target.refuses(node, kind)
-            self._answers[node, kind] = self._edits, answer
+            self._answers[node, kind] = self.edit_count, answer
         return answer
 
     def _attempt(self, rule: Rule, node: Node, step: Pass) -> list[Node] | None:
@@ -268,14 +212,14 @@ class Rewriter:
         for activations in self.samples or ():
             for y in (y for gone in removed for y in gone.outputs):
                 del activations[y]
-        self._edits += 1
+        self.edit_count += 1
         self._touch_around(near)
 
     def _touch_around(self, tensors: list[Tensor]) -> None:
         for node in (x.producer for x in tensors if x.producer):
-            node.touched = self._edits
+            node.touched = self.edit_count
         for _ in range(_REACH):
-            readers = [node for x in tensors for node in x.consumers[:_BREADTH] if node.touched != self._edits]
+            readers = [node for x in tensors for node in x.consumers[:_BREADTH] if node.touched != self.edit_count]
             for node in readers:
-                node.touched = self._edits
+                node.touched = self.edit_count
             tensors = [y for node in readers[:_BREADTH] for y in node.outputs]

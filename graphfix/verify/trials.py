@@ -101,6 +101,7 @@ def _far_kinds(nodes: Sequence[Node], integers: bool, fewest: int, most: int) ->
         yield ", ".join(kinds), partial(_in_turn, list(kinds.values()))
     else:
         yield from kinds.items()
+        yield "all zeros", lambda shape, _: np.zeros(shape, np.float32)
     if len(landmarks) and fewest < _FEW_VALUES:  # too few places for all the landmarks at once
         for offset in (16, 32, 48):
             yield "around its constants", partial(_reseeded, kinds["around its constants"], offset)

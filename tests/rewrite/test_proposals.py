@@ -6,7 +6,7 @@ from support import assert_same, operators, profile
 
 import graphfix
 from graphfix import rule
-from graphfix.rewrite import rewriter
+from graphfix.rewrite import fixpoint
 from graphfix.testing import model, weights
 
 
@@ -104,7 +104,7 @@ def test_reaching_a_bound_is_never_silent(monkeypatch):
     again = rule("Relu", always=True)(lambda node, op: op.Relu(node.x))
     original = model("y = Relu(x)", x=(1, 2))
     assert "its own result 12 times" in graphfix.run(original, "vim3", passes=[again]).notes[0]
-    monkeypatch.setattr(rewriter, "MOST_RESTARTS", 1)
+    monkeypatch.setattr(fixpoint, "MOST_RESTARTS", 1)
     assert "1 restarts" in graphfix.run(original, "vim3", passes=[again]).notes[0]
 
 
