@@ -53,7 +53,7 @@ def run(
     output = None if output is None else destination(output)
     binary = None if binary is None else destination(binary)
     original, shapes, given = _open(model, input_shapes, inputs)
-    if binary and not given:
+    if binary and not given and any(toolchain.calibrates for toolchain in toolchains):
         raise InputError("The binary is calibrated on your own data. Give some with --inputs.")
     original.files.extend(_settings_files(target, rules))
 

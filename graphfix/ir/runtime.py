@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
@@ -36,7 +36,8 @@ def run_node(node: Node, values: Sequence[Value | None]) -> list[Value]:
     """The values of the outputs that the node has. Nodes of one form share a session, whatever their shapes."""
     if node.op == "Reshape" and node.static and isinstance(values[0], np.ndarray) and values[0].size == node.y.size:
         return [values[0].reshape(node.y.shape)]  # onnxruntime would copy it
-    key = node.form, node.opset, tuple(map(_kind, values))
+    ranks = tuple(getattr(value, "ndim", None) for value in values) if node.inner_nodes else ()
+    key = node.form, node.opset, tuple(map(_kind, values)), ranks
     try:
         if key not in _kernels or node.random:  # a new session draws the same numbers again
             if len(_kernels) > _KEPT_KERNELS:
@@ -89,7 +90,8 @@ class Runner:
             graph.node.remove(node)
         # Declared shapes may be stale or overridden.
         del graph.value_info[:], graph.input[:]
-        graph.input.extend(_port(name, value) for name, value in feeds.items())
+        ranked = _has_scan(graph.node)
+        graph.input.extend(_port(name, value, ranked) for name, value in feeds.items())
         for port in graph.output:
             if port.type.HasField("tensor_type"):
                 port.type.tensor_type.ClearField("shape")
@@ -115,17 +117,23 @@ def _kind(value: Value | None) -> Hashable:
     return None if value is None else value.dtype
 
 
-def _port(name: str, value: Value) -> onnx.ValueInfoProto:
+def _has_scan(nodes: Iterable[onnx.NodeProto]) -> bool:
+    """Of all operators, only Scan needs its inputs' ranks declared."""
+    return any(node.op_type == "Scan" for node in nested_nodes(nodes))
+
+
+def _port(name: str, value: Value, ranked: bool) -> onnx.ValueInfoProto:
     if isinstance(value, list):
         return helper.make_tensor_sequence_value_info(name, element_type_of(value[0].dtype) if value else 1, None)
-    return helper.make_tensor_value_info(name, element_type_of(value.dtype), None)
+    return helper.make_tensor_value_info(name, element_type_of(value.dtype), [None] * value.ndim if ranked else None)
 
 
 def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[str]]:
     proto, names = node.detached()
     for inner in filter(draws_at_random, nested_nodes([proto])):
         pin_seed(inner, node.origin)
-    inputs = [_port(name, value) for name, value in zip(names, values, strict=True) if name]
+    ranked = _has_scan([proto])
+    inputs = [_port(name, value, ranked) for name, value in zip(names, values, strict=True) if name]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
     graph = helper.make_graph([proto], "node", inputs, outputs)
 

@@ -73,7 +73,7 @@ class Acceptance:
                 proposal,
             )
         if not check.stressed:
-            self._remark("The old nodes take no stress values, so a rewrite was checked on the samples alone", proposal)
+            self._remark("No stress value could be tried, so a rewrite was checked on the samples alone", proposal)
         return check.error
 
     def _gives_up_float64(self, proposal: Proposal) -> bool:

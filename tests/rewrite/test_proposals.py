@@ -109,6 +109,8 @@ def test_reaching_a_bound_is_never_silent(monkeypatch):
 
 
 def test_a_rewrite_that_no_stress_value_reaches_is_named():
-    again = rule("Gather", always=True)(lambda node, op: None if node.lineage else op.Gather(*node.inputs))
-    original = model("y = Gather(table, i)", table=weights(1, 4), i=("int64", 1, 300))
-    assert "samples alone" in graphfix.run(original, "rk3588", passes=[again], inputs={"i": [[0] * 300]}).notes[0]
+    again = rule("Tile", always=True, open_shapes=True)(
+        lambda node, op: None if node.lineage else op.Tile(*node.inputs)
+    )
+    original = model("y = Tile(row, repeats)", row=weights(4), repeats=("int64", 1))
+    assert "samples alone" in graphfix.run(original, "rk3588", passes=[again], inputs={"repeats": [2]}).notes[0]

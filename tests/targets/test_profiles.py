@@ -106,7 +106,8 @@ def test_tuning_decides_what_pays(tmp_path, text, parts):
 @pytest.mark.parametrize("target", graphfix.list_targets(), ids=lambda target: target.name)
 def test_a_gain_of_one_stays_only_where_the_profile_asks(target):
     result = graphfix.run(normalization(), target, passes=["cleanup"])
-    assert operators(result.model)["Mul"] == (2 if target.name == "vim3" else 1)
+    assert operators(result.model)["Mul"] == (2 if target.tuning.keep_unit_gain else 1)
+    assert target.tuning.keep_unit_gain == any(file.stem == "vim3" for file in target.files)
     assert_same(normalization(), result.model)
 
 
