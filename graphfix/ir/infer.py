@@ -110,8 +110,9 @@ def _ask_onnx(node: Node) -> list[Type] | str:
     if node.op == "GroupNormalization" and node.inputs:  # ONNX has no inference for it
         return [type_of(node.x)]
     schema = node.schema
-    if node.attrs.get("ceil_mode"):
-        # Older opsets count a last window that starts in the padding. onnxruntime and PyTorch never do.
+    # Older opsets count a last window that starts in the padding, as onnxruntime and PyTorch never do, and have no
+    # inference for the inclusive comparisons.
+    if node.attrs.get("ceil_mode") or node.op in ("GreaterOrEqual", "LessOrEqual"):
         schema = schema_of(node.op, max(node.opset, WORKING_OPSET))
     assert schema
     try:

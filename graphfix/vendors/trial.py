@@ -91,6 +91,8 @@ def try_toolchains(
             if verdict.verdict != "ok":
                 progress(f"narrowing down what {toolchain.name} fails on")
                 verdict = with_culprit(verdict, session, model, next(_npu_samples(parts, samples)), origins)
+        if binary and toolchain.binary_suffix and verdict.verdict == "ok" and not attempt.files:
+            verdict = replace(verdict, verdict="rejected", stage="compile", cause="it wrote no binary")
         if layers := attempt.compiler.layers:
             costliest = costliest_operations(layers, import_graph(model, input_shapes(model, {}, ())), origins)
             verdict = replace(verdict, cycles=cycles_by_engine(layers), costliest=costliest)
@@ -108,7 +110,9 @@ def try_toolchains(
 
 def _npu_samples(parts: Mapping[str, Model], samples: Iterable[Sample]) -> Iterator[Sample]:
     for sample in samples:
-        yield sample | run_model(parts["pre"], sample) if "pre" in parts else sample
+        if "pre" in parts:
+            sample = sample | run_model(parts["pre"], sample)
+        yield sample
 
 
 def _write(files: Mapping[Path, bytes]) -> list[Path]:

@@ -166,3 +166,8 @@ def test_local_functions_are_inlined():
     fixed = graphfix.run(original, "vim3").model
     assert operators(fixed) == {"Div": 1} and not fixed.functions and len(fixed.opset_import) == 1
     assert_same(original, fixed)
+
+
+@pytest.mark.parametrize("comparison", ["GreaterOrEqual", "LessOrEqual"])
+def test_the_inclusive_comparisons_of_opset_12_have_shapes(comparison):
+    assert graphfix.run(model(f"c = {comparison}(x, k); y = Where(c, x, k)", 12, x=(1, 4), k=0.5), "rk3588").ready

@@ -41,7 +41,7 @@ def write(path, text):
 @pytest.fixture
 def run_with_acme(tmp_path):
     page = (ROOT / "docs" / "vendors.md").read_text(encoding="utf-8")
-    for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
+    for name, code in re.findall(r"```py\n# (\S+)\n(.*?)```", page, re.DOTALL):
         write(tmp_path / name, code)
     write(tmp_path / "acme-1.dist-info" / "METADATA", "Name: acme\nVersion: 1\n")
     write(tmp_path / "acme-1.dist-info" / "entry_points.txt", "[graphfix.vendors]\nacme = acme:TOOLCHAINS\n")
@@ -111,3 +111,11 @@ def test_a_chip_is_never_guessed(tmp_path, text, for_binary, message):
     else:
         with pytest.raises(graphfix.InputError, match=message):
             choose_toolchains(target, True, for_binary)
+
+
+@needs_fork
+def test_a_worker_that_keeps_no_binary_fails_the_run(run_with_acme, tmp_path):
+    worker = tmp_path / "acme" / "worker.py"
+    worker.write_text(worker.read_text().replace('job.keep_binary("net.bin")', "pass"))
+    ran, verdict = run_with_acme("Abs")
+    assert ran.returncode == 1 and verdict["cause"] == "it wrote no binary"

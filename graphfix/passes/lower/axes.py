@@ -85,5 +85,10 @@ def reduce_in_pairs(node: Node, op: Builder) -> Outcome:
 
 
 def _may_overflow(factors: Tensor, count: int) -> bool:
+    source = factors.producer
+    while source and source.op in ("Identity", "Slice"):
+        source = source.x.producer
+    if source and source.op == "Shape":  # a product of sizes counts a tensor's elements
+        return False
     largest = max(*map(abs, bounds(factors)), 1)
     return count * math.log2(largest) >= math.log2(np.iinfo(factors.dtype).max)
