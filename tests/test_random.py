@@ -20,6 +20,7 @@ def test_random_graphs_keep_their_numbers(target, share, long):
         result = graphfix.run(original, target)
         assert result.verified and not result.undone, seed
         assert result.ready or target.name != "vim3", seed
+        assert seed % 3 or graphfix.compare(original, result.model).equivalent, seed
         onnx.checker.check_model(result.model, full_check=True)
         feeds = random_feeds(original)
         for want, have in zip(outputs_of(original, feeds), outputs_of(result.model, feeds), strict=True):

@@ -20,6 +20,7 @@ from graphfix.verify.activations import Activations
 from graphfix.verify.models import compare_with
 from graphfix.verify.reference import Reference
 from graphfix.verify.samples import seeded_samples
+from graphfix.verify.stand_ins import WithStandIns, stand_ins_for
 from graphfix.verify.statistics import ActivationStatistics
 
 
@@ -27,22 +28,24 @@ def check(request: Request) -> Check:
     target, passes = request.target, request.passes
     graph = import_graph(request.original, request.shapes)
     rewriter = Rewriter(graph, target)
-    if request.samples:
-        rewriter.given, rewriter.statistics = request.samples, ActivationStatistics(graph, request.samples, ())
 
     def refused() -> dict[str, Blocker]:
         return {b.node: b for b in blockers_of(Part(graph.nodes, graph.inputs, graph.outputs), rewriter)}
 
     found = refused()
     repair(rewriter, passes)
+    samples = request.samples or [next(seeded_samples(graph))]
+    samples = WithStandIns(samples, stand_ins_for(graph, samples[0]))
+    rewriter.samples, rewriter.checks_optional = [Activations(graph, samples[0])], False
+    statistics = ActivationStatistics(graph, samples, rewriter.samples)
+    if request.samples:
+        rewriter.given, rewriter.statistics = request.samples, statistics
     # Limits are written for the working opset, so some show only there.
     run_to_fixpoint(rewriter, [step for step in passes if step.any_opset])
     found = refused() | found
     run_to_fixpoint(rewriter, passes)
     lasting, mixing = refused(), []
     if target.quantizes:
-        seeded = next(seeded_samples(graph))
-        statistics = rewriter.statistics or ActivationStatistics(graph, [seeded], [Activations(graph, seeded)])
         mixing = [scales for _, scales in mixed_scales(graph, statistics)]
     fixed = []
     for blocker in found.values():

@@ -1,6 +1,7 @@
 """Decides whether a proposed form may enter the graph."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from graphfix.rewrite.proposal import Proposal
 from graphfix.targets.profile import Target
 from graphfix.verify.activations import Activations
 from graphfix.verify.rewrites import Imprecise, Mismatch, RewriteCheck
-from graphfix.verify.sensitivity import Sensitivity
+from graphfix.verify.sensitivity import CANCELLATION, MAGNIFIER, RANKING, STEP, Sensitivity, has_learnt_weights
 from graphfix.verify.tolerance import SLACK
 
 MOST_REPEATS = 12
@@ -55,14 +56,25 @@ class Acceptance:
         # The user must hear why a rule of their own was left out. A built-in one merely does not apply.
         unsafe = Declined if rule in self._installed else Mismatch
         needed = not rule.always or any(map(self._target.refuses, region.before))
+        meets = partial(self.sensitivity.meets, tensors=region.replacements)
         slack = SLACK if needed else SLACK / 10
-        if self.sensitivity.meets_magnifier(region.replacements):
-            slack = 0
+        check = RewriteCheck(
+            region,
+            slack=0 if meets(MAGNIFIER) else slack,
+            strict=meets(CANCELLATION),
+            gives_up_float64=self._gives_up_float64(proposal),
+            trusts_finite=rule in self._installed,
+        )
         try:
-            check = RewriteCheck(region, slack, self._gives_up_float64(proposal)).run(samples)
+            check.run(samples)
         except Imprecise as cause:
             raise unsafe(str(cause)) from None
-        if not check.identical and self.sensitivity.meets_step(region.replacements):
+
+        # Behind learnt weights, ties and cancellation are chance, which the old nodes run as much as the new.
+        is_plain = not needed and not check.identical and not any(map(has_learnt_weights, region.before))
+        if is_plain and rule in self._installed and (meets(RANKING) or meets(CANCELLATION)):
+            raise Declined("it rounds differently, and a ranking or a difference follows")
+        if not check.identical and meets(STEP):
             if not needed:
                 raise unsafe(_BEFORE_A_STEP)
             if not self.last_resort:

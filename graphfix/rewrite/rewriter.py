@@ -25,7 +25,7 @@ from graphfix.targets.profile import Target
 from graphfix.verify.activations import Activations
 from graphfix.verify.bodies import body_samples
 from graphfix.verify.rewrites import Mismatch
-from graphfix.verify.sensitivity import Sensitivity
+from graphfix.verify.sensitivity import HAZARDS, Sensitivity
 from graphfix.verify.statistics import ActivationStatistics
 
 _REACH, _BREADTH = 4, 16
@@ -41,7 +41,9 @@ class Rewriter:
     ) -> None:
         self.graph, self.target = graph, target
         self.samples: Sequence[Activations] | None = None
-        """What rewrites are checked on. While it is None, they go unchecked, as in a dry run."""
+        """What rewrites are checked on. While it is None, they go unchecked."""
+        self.checks_optional = True
+        """To learn only which blockers will remain, the rewrites that the target does not need can go unchecked."""
         self.given: Sequence[Sample] = ()
         """All of the user's samples."""
         self.statistics: ActivationStatistics | None = None
@@ -63,14 +65,13 @@ class Rewriter:
         inner = Rewriter(self.graph.subgraph(body), self.target, self._progress, self._policy)
         inner.journal, inner.vetoed, inner.budget = self.journal, self.vetoed, self.budget
         inner.acceptance.remarks, inner._is_body = self.acceptance.remarks, True
+        inner.checks_optional = self.checks_optional
         if self.samples is not None:
             inner.samples = body_samples(node, body, inner.graph, self.samples)
         # A body's results go on to the node's outputs, and in a loop, back to the body's inputs.
         onward, sensitivity = [*node.outputs, *body.inputs], self._new_sensitivity()
-        step, magnifier = sensitivity.meets_step(onward), sensitivity.meets_magnifier(onward)
-        inner._new_sensitivity = lambda: Sensitivity(
-            inner.graph.outputs if step else (), inner.graph.outputs if magnifier else ()
-        )
+        hazards = [hazard for hazard in HAZARDS if sensitivity.meets(hazard, onward)]
+        inner._new_sensitivity = lambda: Sensitivity(dict.fromkeys(hazards, inner.graph.outputs))
         yield inner
         body.nodes, body.outputs = inner.graph.nodes, inner.graph.outputs
 
@@ -172,7 +173,7 @@ class Rewriter:
                 with proposal.attached():
                     self.acceptance.check_progress(proposal)
                     # A node that is not valid ONNX has no meaning to compare with.
-                    if self.samples is None or node.invalid:
+                    if self.samples is None or node.invalid or (proposal.rule.always and not self.checks_optional):
                         return proposal, 0.0
                     return proposal, self.acceptance.verify(proposal, self.samples)
             except (Declined, Mismatch) as cause:

@@ -66,18 +66,22 @@ class _Side:
 
 
 class Lockstep:
-    def __init__(self, first: Subject, second: Subject, sample: Sample, noise_limit: float = math.inf) -> None:
+    def __init__(
+        self, first: Subject, second: Subject, sample: Sample, noise_limit: float = math.inf, far: bool = False
+    ) -> None:
+        """On a `far` sample, the first model may overflow, and those values do not count."""
+        self._far = far
         self._subjects, self._sample, self._noise_limit = (first, second), sample, noise_limit
         self._first, self._second = _Side(first, sample), _Side(second, sample)
 
-    def _anew(self) -> "Lockstep":
-        return Lockstep(*self._subjects, self._sample, self._noise_limit)
+    def _anew(self, far: bool = False) -> "Lockstep":
+        return Lockstep(*self._subjects, self._sample, self._noise_limit, far or self._far)
 
     def gaps(
-        self, expected: Mapping[str, Value], actual: Mapping[str, Value], tolerance: float = MODEL, far: bool = False
+        self, expected: Mapping[str, Value], actual: Mapping[str, Value], tolerance: float = MODEL
     ) -> dict[str, Gap]:
         """How far these tensors are apart, with as much as both models' noise explains."""
-        gaps = {name: Gap(value, actual.get(name), tolerance, far) for name, value in expected.items()}
+        gaps = {name: Gap(value, actual.get(name), tolerance, self._far) for name, value in expected.items()}
         names = [name for name, gap in gaps.items() if not gap.closed]
         for name in names:
             gaps[name].slack = SLACK * gaps[name].unit
@@ -153,21 +157,21 @@ class Lockstep:
         if not floats:
             return None
         for trial in stress_trials(floats, border, tail, exact=False):
-            driven = self._anew()
+            driven = self._anew(trial.far)
             for x, value in (trial.within_bounds() or trial).values.items():
                 driven._first.force(x.name, value)
                 driven._second.force(x.name, value)
             try:
-                differing = driven._differing(names, trial.far)
+                differing = driven._differing(names)
             except Unrunnable:
                 continue
             if differing:
                 return _difference(self._first.tensors[differing[0]])
         return None
 
-    def _differing(self, names: Sequence[str], far: bool = False) -> list[str]:
+    def _differing(self, names: Sequence[str]) -> list[str]:
         expected, actual = ({name: side.value(name) for name in names} for side in (self._first, self._second))
-        return [name for name, gap in self.gaps(expected, actual, far=far).items() if not gap.closed]
+        return [name for name, gap in self.gaps(expected, actual).items() if not gap.closed]
 
     def _is_computed_too(self, tensor: Tensor) -> bool:
         """Other tools rename tensors, so one is also looked for by its values. This only points to a place."""

@@ -14,6 +14,7 @@ from graphfix.verify.liveness import Liveness
 from graphfix.verify.lockstep import Lockstep
 from graphfix.verify.reference import Outputs, Reference, Subject
 from graphfix.verify.stand_ins import other_custom_operator
+from graphfix.verify.stress_samples import stress_samples
 from graphfix.verify.tolerance import MODEL, Gap
 
 # Where noise moves an output by more than this share, it would drown a real difference too.
@@ -27,6 +28,7 @@ _UNSTABLE = (
     "The original's own outputs move by several percent when its roundings change in their last bits. "
     "So the check rests on the stretches between the tensors inside."
 )
+_UNDER_STRESS = "They agree on ordinary values, and differ on {}. To compare on your own data alone, give --inputs."
 _DEAD = (
     "Output {} is constant, empty or NaN on the sample inputs, so the check rests on the tensors inside. "
     "Give several real inputs with --inputs for a stronger one."
@@ -78,10 +80,29 @@ def compare_with(
             if not every_rewrite_checked:
                 lockstep = Lockstep(reference.original, second, reference.samples[0], noise_limit)
                 difference = lockstep.hidden_difference(liveness.dead)
+        may_stress = reference.is_seeded and not every_rewrite_checked and failing_sample is None and not difference
+        if may_stress and (found := _under_stress(reference, second)):
+            return found
     except Unrunnable as cause:
         return Comparison(obstacle=f"onnxruntime cannot run the second model. {cause}", sample=index)
     outputs = [OutputError(name, error, MODEL) for name, error in worst.items()]
     return Comparison(outputs, difference, notes=[*reference.notes, *filter(None, notes)], sample=failing_sample)
+
+
+def _under_stress(reference: Reference, second: Subject) -> Comparison | None:
+    """How the two differ on the first stress values on which they do."""
+    first = reference.original
+    for label, sample in stress_samples(first.graph, second.graph, reference.samples[0]):
+        try:
+            expected = first.run(sample)
+        except Unrunnable:  # the original has no answer there
+            continue
+        lockstep = Lockstep(first, second, sample, far=True)
+        gaps, _ = _gaps(lockstep, expected, second.run(sample))
+        if failing := _open(gaps):
+            outputs = [OutputError(name, gap.error, MODEL) for name, gap in gaps.items()]
+            return Comparison(outputs, lockstep.first_difference(failing), notes=[_UNDER_STRESS.format(label)])
+    return None
 
 
 def _gaps(lockstep: Lockstep, expected: Outputs, actual: Outputs) -> tuple[dict[str, Gap], str]:

@@ -37,6 +37,7 @@ class Subject:
         self._chain, self._shapes, self._as_it_stands, self._repair = chain, shapes, as_it_stands, repair
         self._runners = [Runner(model) for model in chain]
         self.note = ""
+        """Why it had to be run node by node."""
 
     @cached_property
     def graph(self) -> Graph:
@@ -70,7 +71,7 @@ class Reference:
         repair: Callable[[Graph], object] = lambda _: None,
     ) -> None:
         """With none `given`, seeded samples are drawn until every output varies. If `thorough`, all of them are."""
-        self.model = model
+        self.model, self.is_seeded = model, not given
         self.shapes = {x.name: x.shape for x in graph.inputs}
         self.original = Subject(seeded([model], like=model), self.shapes, repair=repair)
         self.obstacle = ""
@@ -78,7 +79,7 @@ class Reference:
         self._outputs: list[Outputs] = []
         first = given[0] if given else next(seeded_samples(graph))
         self.stand_ins = stand_ins_for(graph, first)
-        drawn = self._run([first] if given else seeded_samples(graph, thorough), thorough)
+        drawn = self._run([first] if given else seeded_samples(graph), thorough)
         self.samples: Sequence[Sample] = WithStandIns(given or drawn or [first], self.stand_ins)
         if self._outputs:
             self.obstacle = ""

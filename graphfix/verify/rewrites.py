@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from graphfix.ir.tensor import Constant, Tensor
 from graphfix.verify.activations import Activations
 from graphfix.verify.noise import Noise
 from graphfix.verify.region import Region
-from graphfix.verify.tolerance import EXACT, Gap, explain
-from graphfix.verify.trials import Trial, stress_trials
+from graphfix.verify.tolerance import EXACT, STRICT, Gap, explain
+from graphfix.verify.trials import Trial, non_finite_trial, stress_trials
 
 
 class Mismatch(Exception):
@@ -31,6 +32,10 @@ class RewriteCheck:
     region: Region
     slack: float
     """How much of their own rounding the new nodes may add."""
+    strict: bool = False
+    """Whether even an error within the tolerance must be rounding, as what follows would magnify it."""
+    trusts_finite: bool = False
+    """Whether the rule may rest on its own proof that a guard against NaN or Inf is needless."""
     gives_up_float64: bool = False
     """If so, only the samples can tell whether the digits and the range that float32 lacks were needed."""
     trials: int = 0
@@ -40,7 +45,7 @@ class RewriteCheck:
     stressed: bool = False
     """Whether stress values were tried, or nothing varies that they could stand for."""
 
-    def run(self, samples: Sequence[Activations]) -> "RewriteCheck":
+    def run(self, samples: Sequence[Activations]) -> None:
         """Raises Mismatch unless the rewrite passes."""
         region, obstacle = self.region, ""
         stored: dict[Tensor, Value] = {x: x.values for x in region.roots if isinstance(x, Constant)}
@@ -64,7 +69,6 @@ class RewriteCheck:
                 self.stressed = True
         if not self.trials:
             raise Mismatch(f"it could not be checked, as onnxruntime cannot run the original: {obstacle}")
-        return self
 
     def _stress_trials(self, real: Mapping[Tensor, Value]) -> Iterator[Trial]:
         region = self.region
@@ -76,7 +80,11 @@ class RewriteCheck:
             if self.stressed or not free or not all(x.constant or x in real for x in kept):
                 continue
             held = {x: x.values if x.constant else real[x] for x in kept}
-            for trial in stress_trials(free, real, [*region.before, *region.after], region.tolerance == EXACT):
+            trials = stress_trials(free, real, [*region.before, *region.after], region.tolerance == EXACT)
+            guards = [region.node] if self.trusts_finite else region.before
+            if any(node.op in ("IsInf", "IsNaN") for node in guards):
+                trials = chain(trials, [non_finite_trial(free, real)])
+            for trial in trials:
                 yield Trial(trial.label, {**held, **trial.values}, trial.far)
 
     def _try_within_bounds(self, trial: Trial, stored: Mapping[Tensor, Value]) -> None:
@@ -105,9 +113,8 @@ class RewriteCheck:
         value_of = partial(value_in, values)
         # A Cast to float16 overflows at 65504, and the nodes that leave it out need not.
         finite_only = trial.far or any(n.op == "Cast" and n.y.dtype == np.float16 for n in region.before)
-        gaps = [
-            Gap(values[old], value_of(new), region.tolerance, finite_only) for old, new in region.replacements.items()
-        ]
+        tolerance = min(region.tolerance, STRICT) if self.strict else region.tolerance
+        gaps = [Gap(values[old], value_of(new), tolerance, finite_only) for old, new in region.replacements.items()]
         if region.tolerance != EXACT and not all(gap.closed for gap in gaps):
             for gap in gaps:
                 gap.slack = self.slack * (gap.unit if is_real else 1)
@@ -118,9 +125,7 @@ class RewriteCheck:
 
         error = max(gap.error for gap in gaps)
         if not all(gap.closed for gap in gaps):
-            amount = (
-                f"by {error:.2g}, and the tolerance is {region.tolerance:g}" if math.isfinite(error) else "outright"
-            )
+            amount = f"by {error:.2g}, and the tolerance is {tolerance:g}" if math.isfinite(error) else "outright"
             if all(gap.is_rounding for gap in gaps):
                 raise Imprecise(f"on {trial.label}, it rounds so much worse that its result differs {amount}")
             raise Mismatch(f"on {trial.label}, its result differs {amount}")

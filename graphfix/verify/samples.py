@@ -1,6 +1,6 @@
 """Seeded inputs for a model whose user gave none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -9,26 +9,20 @@ from graphfix.files.inputs import Sample
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
-from graphfix.verify.stress import landmarks_of
 
 # For floats, then for integers that index nothing. Masks, say, make sense only with the later ones.
 _RANGES = [((-1, 1), (0, 8)), ((0, 1), (0, 2)), ((0, 255), (1, 2))]
-_FURTHEST_LANDMARK = 1e4  # larger ones are masks
 
 
-def seeded_samples(graph: Graph, past_constants: bool = False) -> Iterator[Sample]:
-    """Samples to try in turn. With `past_constants`, the last has values beyond the model's own bounds and offsets."""
-    ranges: list[tuple[tuple[float, float], tuple[int, int]]] = [*_RANGES]
-    if past_constants:
-        reach = 4 * max([1, *(size for size in landmarks_of(graph.nodes) if size <= _FURTHEST_LANDMARK)])
-        ranges.append(((-reach, reach), (0, 2)))
-    for seed, (floats, integers) in enumerate(ranges):
+def seeded_samples(graph: Graph) -> Iterator[Sample]:
+    """Samples to try in turn."""
+    for seed, (floats, integers) in enumerate(_RANGES):
         random = np.random.default_rng(seed)
         sample = {}
         values: np.ndarray
         for x in graph.inputs:
             if x.dtype.kind in "iu":
-                rows = _table_rows(x) or (np.iinfo(x.dtype).max + 1 if x.dtype.itemsize == 1 else 0)
+                rows = table_rows(x, graph.nodes) or (np.iinfo(x.dtype).max + 1 if x.dtype.itemsize == 1 else 0)
                 values = random.integers(*((0, rows) if rows else integers), x.shape)
             elif x.dtype.kind in "bO":
                 values = random.integers(0, 2, x.shape).astype(str if x.dtype.kind == "O" else bool)
@@ -38,14 +32,14 @@ def seeded_samples(graph: Graph, past_constants: bool = False) -> Iterator[Sampl
         yield sample
 
 
-def _table_rows(indices: Tensor) -> int:
-    """The length of the shortest table that these values index, or 0."""
+def table_rows(indices: Tensor, nodes: Iterable[Node]) -> int:
+    """The length of the shortest table that these values index in these nodes, or 0."""
     lengths, pending = [], [indices]
-    seen: set[Node] = set()
+    unseen = set(nodes)
     while pending:
         x = pending.pop()
-        for node in set(x.consumers) - seen:
-            seen.add(node)
+        for node in unseen.intersection(x.consumers):
+            unseen.remove(node)
             if (
                 node.op in ("Gather", "GatherElements", "ScatterElements")
                 and node.inputs[1] is x

@@ -11,6 +11,7 @@ from graphfix.files.weights import Array
 from graphfix.ir.node import Node
 
 PERIOD = 65521  # a prime, so that a repeated pattern lines up with no axis
+BOUNDING_OPS = {"Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "ThresholdedRelu"}
 _MOST_LANDMARKS = 16
 _FURTHEST = 1e30
 # Multiples of a landmark: on it, beside it, and well past it.
@@ -48,6 +49,31 @@ def mask(shape: tuple[int, ...], seed: int) -> Array:
     values[: len(values) // 2] = 1
     values[len(values) // 2 : len(values) * 3 // 4] = 0
     return values.reshape(shape)
+
+
+def tiny(shape: tuple[int, ...], seed: int) -> Array:
+    return np.asarray(ordinary(shape, 2 * seed + 40) * 1e-4)
+
+
+def large(shape: tuple[int, ...], seed: int) -> Array:
+    return np.asarray(ordinary(shape, 2 * seed + 60) * 2e4)
+
+
+def off_centre(shape: tuple[int, ...], seed: int) -> Array:
+    """A large mean with a small spread."""
+    return np.asarray(ordinary(shape, 2 * seed + 80) + 1000)
+
+
+def far_below_zero(shape: tuple[int, ...], seed: int) -> Array:
+    return np.asarray(ordinary(shape, 2 * seed + 90) - 5000)
+
+
+def masked_scores(shape: tuple[int, ...], seed: int) -> Array:
+    return np.asarray(ordinary(shape, 2 * seed + 100) - (1 - mask(shape, seed)) * 1e9)
+
+
+def zeros(shape: tuple[int, ...], _: int) -> Array:
+    return np.zeros(shape, np.float32)
 
 
 def around(landmarks: Array, shape: tuple[int, ...], seed: int) -> Array:

@@ -14,6 +14,7 @@ from graphfix.files.weights import Array
 from graphfix.ir.runtime import Value
 
 EXACT = 0.0
+STRICT = 1e-6
 REWRITE = 1e-4
 MODEL = 1e-3
 
@@ -62,7 +63,7 @@ class Gap:
         self._distance = np.nan_to_num(np.abs(self._want - self._have), nan=np.inf, posinf=np.inf)
         self._old_noise, self._new_noise = np.zeros((2, len(self._places)))
         self.slack = 0.0
-        """The most that the new nodes' noise excuses."""
+        """The most that the new nodes' noise excuses, beyond a small share of the value."""
         self.noise_limit = math.inf
         """The most that the old nodes' noise excuses, as a share of the value and a typical one."""
 
@@ -108,7 +109,7 @@ class Gap:
 
     @property
     def needs_only_slack(self) -> bool:
-        return bool((self._distance <= self._fixed_allowance + self.slack).all())
+        return bool((self._distance <= self._fixed_allowance + self._slack).all())
 
     def add_noise(self, drawn: Value, old: bool) -> None:
         layout, values = _flattened(drawn)
@@ -120,13 +121,17 @@ class Gap:
         np.maximum(noise, _NOISE_MULTIPLE * moved, out=noise)
 
     @property
+    def _slack(self) -> Array:
+        return np.asarray(self.slack + REWRITE * self._size)
+
+    @property
     def _fixed_allowance(self) -> Array:
         return np.asarray(self.tolerance * self._size + (_UNDERFLOW if self.tolerance else 0))
 
     @property
     def _allowance(self) -> Array:
         old = np.minimum(self._old_noise, self.noise_limit * (self._size + self._typical))
-        return np.asarray(old + np.minimum(self._new_noise, self.slack) + (_UNDERFLOW if self.tolerance else 0))
+        return np.asarray(old + np.minimum(self._new_noise, self._slack) + (_UNDERFLOW if self.tolerance else 0))
 
     @property
     def _failing(self) -> Array:

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, operators
+from support import assert_same, operators, profile
 
 import graphfix
 from graphfix import rule
@@ -179,3 +179,42 @@ def test_coarser_rounding_is_taken_only_where_nothing_magnifies_it(after, kept):
     result = graphfix.run(original, "rk3588", passes=[by_log])
     assert ("Softplus" not in operators(result.model)) == kept == (not result.undone)
     assert_same(original, result.model, {"x": np.linspace(-30, 30, 1000)[None]})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "tensors"),
+    [
+        ("y = Greater(x, k)", "y = GreaterOrEqual(x, k)", {"k": 128.0}),
+        ("y = Round(x)", "a = Add(x, k); y = Floor(a)", {"k": 0.5}),
+        ("y = Relu(x)", "y = Clip(x, a, b)", {"a": 0.0, "b": 32767.0}),
+        ("m = ReduceMean(x); y = Greater(m, a)", "m = ReduceMean(x); y = Greater(m, b)", {"a": 500.0, "b": 600.0}),
+        ("y = Abs(x)", "y = Identity(x)", {"x": ("int64", 1, 16)}),
+    ],
+)
+def test_compare_tries_stress_values_unless_it_is_given_inputs(first, second, tensors):
+    models = [model(text, **{"x": (1, 16)} | tensors) for text in (first, second)]
+    assert differ(*models)
+    assert not differ(*models, inputs={"x": np.arange(1, 17)[None]})
+
+
+@pytest.mark.parametrize(
+    ("text", "wrong"),
+    [
+        ("y = IsNaN(x)", lambda node, op: op.Less(op.Abs(node.x), -1)),
+        ("y = LayerNormalization<epsilon=1e-12>(x, g)", lambda node, op: op.like(node, node.inputs, epsilon=1e-6)),
+        ("y = Softmax(x)", lambda node, op: op.Softmax(op.Max(node.x, -1000))),
+        ("t = Neg(x); y = Sub(t, k)", lambda node, op: op.Mul(node.x, -1.00005)),
+    ],
+)
+def test_slips_that_ordinary_values_do_not_show(text, wrong):
+    planted = rule(text.split()[2].split("(")[0].split("<")[0], always=True)(
+        lambda node, op: None if node.lineage else wrong(node, op)
+    )
+    assert graphfix.run(model(text, x=(1, 64), g=weights(64), k=1000.0), "rk3588", passes=[planted]).undone
+
+
+def test_check_promises_no_fix_that_the_run_would_not_keep(tmp_path):
+    by_log = rule("Softplus")(lambda node, op: op.Log(op.Add(op.Exp(node.x), 1)))
+    target = profile(tmp_path, 'opset = 13\noperators = ["Add", "Exp", "Log"]')
+    found = graphfix.check(model("y = Softplus(x)", x=ROW), target, rules=by_log)
+    assert found.fixable == graphfix.run(model("y = Softplus(x)", x=ROW), target, rules=by_log).ready is False
