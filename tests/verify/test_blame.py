@@ -18,9 +18,9 @@ def nearly_right(node, op):
 
 @pytest.mark.parametrize("faults", [1, 5])
 def test_the_rewrite_that_a_later_cancellation_exposes_is_found(faults, tmp_path):
-    # Behind a Sigmoid the operand is small, so the slip stays within the tolerance of the sum.
+    # The slip is within the tolerance of the sum, and the Max hides the cancellation from the rewrite's own check.
     text = "; ".join(
-        f"s{i} = Sigmoid(t{i}); a{i} = Add(s{i}, c); b{i} = Sub(a{i}, c); t{i + 1} = Reciprocal(b{i})"
+        f"s{i} = Sigmoid(t{i}); a{i} = Add(s{i}, c); m{i} = Max(a{i}, s{i}); b{i} = Sub(m{i}, c); t{i + 1} = Reciprocal(b{i})"
         for i in range(faults)
     )
     original = model(text, t0=(1, 64), c=100.0)
@@ -32,7 +32,7 @@ def test_the_rewrite_that_a_later_cancellation_exposes_is_found(faults, tmp_path
 
 
 def test_the_other_rewrites_stay():
-    text = "r = Reciprocal(x); s = Sigmoid(r); a = Add(s, c); b = Sub(a, c); y = Reciprocal(b)"
+    text = "r = Reciprocal(x); s = Sigmoid(r); a = Add(s, c); m = Max(a, s); b = Sub(m, c); y = Reciprocal(b)"
     result = graphfix.run(model(text, x=(1, 64), c=100.0), "vim3", passes=[nearly_right, "reciprocal"])
     assert result.verified and [undone.rule for undone in result.undone] == ["nearly_right"]
     assert operators(result.model)["Div"] == 2

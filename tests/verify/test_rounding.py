@@ -194,7 +194,7 @@ def test_coarser_rounding_is_taken_only_where_nothing_magnifies_it(after, kept):
 def test_compare_tries_stress_values_unless_it_is_given_inputs(first, second, tensors):
     models = [model(text, **{"x": (1, 16)} | tensors) for text in (first, second)]
     assert differ(*models)
-    assert not differ(*models, inputs={"x": np.arange(1, 17)[None]})
+    assert not differ(*models, inputs=[{"x": np.arange(1, 17)[None] * gain} for gain in (3, 301)])
 
 
 @pytest.mark.parametrize(
