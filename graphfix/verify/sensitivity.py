@@ -57,7 +57,9 @@ def _magnifies(node: Node, x: Tensor) -> bool:
 def _cancels(node: Node, _: Tensor) -> bool:
     if node.op == "Add":
         return any(term.size == 1 and _largest(term) > _LARGE_OFFSET for term in node.inputs)
-    return node.op in ("Cos", "Sin", "Sub", "Tan")
+    if node.op == "Sub":  # a normalization's centring leaves most of each value
+        return not node.inputs[1].made_by("ReduceMean")
+    return node.op in ("Cos", "Sin", "Tan")
 
 
 def _largest(x: Tensor) -> float:

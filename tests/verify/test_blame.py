@@ -19,10 +19,9 @@ def nearly_right(node, op):
 @pytest.mark.parametrize("faults", [1, 5])
 def test_the_rewrite_that_a_later_cancellation_exposes_is_found(faults, tmp_path):
     # The slip is within the tolerance of the sum, and the Max hides the cancellation from the rewrite's own check.
-    text = "; ".join(
-        f"s{i} = Sigmoid(t{i}); a{i} = Add(s{i}, c); m{i} = Max(a{i}, s{i}); b{i} = Sub(m{i}, c); t{i + 1} = Reciprocal(b{i})"
-        for i in range(faults)
-    )
+    step = """s{0} = Sigmoid(t{0}); a{0} = Add(s{0}, c); m{0} = Max(a{0}, s{0})
+        b{0} = Sub(m{0}, c); t{1} = Reciprocal(b{0})"""
+    text = "; ".join(step.format(i, i + 1) for i in range(faults))
     original = model(text, t0=(1, 64), c=100.0)
     result = graphfix.run(original, "jetson-dla", passes=[nearly_right], output=tmp_path / "m.onnx")
     assert result.verified and result.written
