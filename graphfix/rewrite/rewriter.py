@@ -1,6 +1,5 @@
 """Offers nodes to rules, and commits only those rewrites that pass their check."""
 
-import inspect
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -152,9 +151,9 @@ class Rewriter:
     def _attempt(self, rule: Rule, node: Node, step: Pass) -> list[Node] | None:
         """Returns the new nodes, if one of the rule's forms was accepted."""
         try:
-            with closing(proposals(rule, node, Builder(self.graph, node, self.target, self.statistics))) as offered:
-                several = inspect.isgeneratorfunction(rule.function)
-                accepted = self._first_accepted(self._policy(offered, self.target) if several else offered, step)
+            op = Builder(self.graph, node, self.target, self.statistics)
+            with closing(proposals(rule, node, op)) as offered:
+                accepted = self._first_accepted(self._policy(offered, self.target) if rule.yields else offered, step)
         except (InputError, OSError, MemoryError):
             raise
         except Exception as cause:  # a rule may be anyone's, and its faults must not end the run

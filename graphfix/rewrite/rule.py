@@ -1,7 +1,9 @@
 """Rules, and the passes that group them."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -36,6 +38,11 @@ class Rule:
     @property
     def summary(self) -> str:
         return first_line(self.function.__doc__)
+
+    @cached_property
+    def yields(self) -> bool:
+        """Whether it may offer several forms."""
+        return inspect.isgeneratorfunction(self.function)
 
     def __call__(self, node: Node, op: Builder) -> Outcome:
         """The rule's first form, for another rule to build on."""

@@ -36,46 +36,59 @@ Draw: TypeAlias = Callable[[int], Sequence[Value]]
 class Gap:
     """The distance between two values of a tensor. Its suspects are the elements that the tolerance does not cover."""
 
+    slack = 0.0
+    """The most that the new nodes' noise excuses, beyond a small share of the value."""
+    noise_limit = math.inf
+    """The most that the old nodes' noise excuses, as a share of the value and a typical one."""
+    unit = 1.0
+    """The size of the tensor's larger values, or 1 if that is less. No mask can raise it."""
+    _typical = 1.0
+    _covered = 0.0
+    """The largest error among the other elements."""
+    # These have an entry for each suspect.
+    _places: Array = np.empty(0, np.intp)
+    _want = _have = _size = _distance = _old_noise = _new_noise = np.empty(0)
+
     def __init__(self, expected: Value, actual: Value, tolerance: float, finite_only: bool = False) -> None:
         """With `finite_only`, elements where the expected value has overflowed do not count."""
         self.tolerance = tolerance
         (self._layout, want), (layout, have) = _flattened(expected), _flattened(actual)
         self.identical = self._layout == layout and _identical(want, have)
         self.incomparable = not self.identical and (self._layout != layout or want.dtype.kind in "biuOUS")
-        if self.identical or self.incomparable:
-            want = have = np.empty(0, np.float32)
-        want, have = _widened(want), _widened(have)
+        if not self.identical and not self.incomparable:
+            self._find_suspects(_widened(want), _widened(have), finite_only)
+            self.identical = not self._covered and not len(self._places)
+
+    @np.errstate(all="ignore")
+    def _find_suspects(self, want: Array, have: Array, finite_only: bool) -> None:
         self._typical, large = _median_and_ninth_decile(want)
         self.unit = min(large, 1)
-        """The size of the tensor's larger values, or 1 if that is less. No mask can raise it."""
-        with np.errstate(all="ignore"):
-            distance, size = np.abs(want - have), np.abs(want)
-            suspects = np.flatnonzero(~(distance - tolerance * size <= 0))
-            distance[suspects] = 0
-            self._covered = float(np.nan_to_num(np.fmax.reduce(distance / (size + self._typical), initial=0)))
-        want, have = want[suspects].astype(np.float64), have[suspects].astype(np.float64)
+        distance, size = np.abs(want - have), np.abs(want)
+        places = np.flatnonzero(~(distance - self.tolerance * size <= 0))
+        distance[places] = 0
+        self._covered = float(np.fmax.reduce(distance / (size + self._typical), initial=0))
+        if not len(places):
+            return
+        want, have = want[places].astype(np.float64), have[places].astype(np.float64)
         differ = (want != have) & ~(np.isnan(want) & np.isnan(have))
         if finite_only:
             differ &= np.isfinite(want)
-        self.identical |= not (self.incomparable or self._covered or differ.any())
-        self._places, self._want, self._have = suspects[differ], want[differ], have[differ]
+        self._places, self._want, self._have = places[differ], want[differ], have[differ]
         self._size = np.nan_to_num(np.abs(self._want), posinf=0)
         self._distance = np.nan_to_num(np.abs(self._want - self._have), nan=np.inf, posinf=np.inf)
         self._old_noise, self._new_noise = np.zeros((2, len(self._places)))
-        self.slack = 0.0
-        """The most that the new nodes' noise excuses, beyond a small share of the value."""
-        self.noise_limit = math.inf
-        """The most that the old nodes' noise excuses, as a share of the value and a typical one."""
 
     @property
     def closed(self) -> bool:
-        return not self.incomparable and not self._failing.any()
+        return not self.incomparable and not (len(self._places) and self._failing.any())
 
     @property
     def error(self) -> float:
         """The largest error that noise does not explain. It is past the tolerance just if the gap is not closed."""
         if self.incomparable:
             return math.inf
+        if not len(self._places):
+            return self._covered
         excess, failing = np.maximum(self._distance - self._allowance, 0), self._failing
         with np.errstate(all="ignore"):
             if failing.any():
