@@ -265,3 +265,40 @@ def test_a_whole_power_stays_whole_before_a_floor(base):
     x = np.arange(8, dtype="f")[None]
     agrees(arithmetic.power_of_computed_base, "p = Pow(b, x); y = Floor(p)", "vim3", {"x": x}, rtol=0, b=base)
     assert "a rounding follows" in advice_for("p = Pow(b, x); y = Floor(p)", "tda4vm", x=x.shape, b=base)
+
+
+@pytest.mark.parametrize("target", ["rk3588", "tda4vm", "gaudi"])
+@pytest.mark.parametrize("text", ["y = Asinh(x)", "y = Atanh(x)", "y = Softplus(x)", "y = Pow(ten, x)"])
+def test_long_formulas_keep_the_digits_of_half_precision(text, target):
+    x = np.linspace(-0.99, 0.99, 200, dtype="f2")[None]
+    agrees([], text, target, {"x": x}, 2e-3, ten=np.float16(10))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a = Div(x, k); b = Mul(a, j); y = Floor(b)",
+        "a = Div(x, k); y = Mod<fmod=1>(a, j)",
+        "a = Div(x, k); y = Round(a)",
+    ],
+)
+def test_a_division_before_a_rounding_does_not_become_a_product(text):
+    original = model(text, 17, x=(1, 64), k=82.0, j=3.0)
+    result = graphfix.run(original, "jetson-dla")
+    assert not result.undone and any("a rounding follows" in blocker.advice for blocker in result.blockers)
+    feeds = {"x": 41 * np.arange(64)[None]}
+    np.testing.assert_array_equal(outputs_of(result.model, feeds), outputs_of(original, feeds))
+
+
+def test_a_reciprocal_before_a_rounding_is_not_merged():
+    original = model("a = Reciprocal(x); b = Mul(a, x); y = Floor(b)", 17, x=(1, 64))
+    feeds = {"x": np.arange(1, 65)[None]}
+    result = graphfix.run(original, "jetson-dla")
+    np.testing.assert_array_equal(outputs_of(result.model, feeds), outputs_of(original, feeds))
+
+
+@pytest.mark.parametrize("power", [-0.5, -1.5, -2.5])
+def test_a_negative_half_power_at_minus_zero_and_past_the_range_of_its_product(power, tmp_path):
+    target = profile(tmp_path, 'extends = "gaudi"\n[limits.power]\nops = ["Pow"]\nwhen = "True"\nwhy = "a test"')
+    x = np.float16([[-0.0, 0, 0.25, 100, 2000]])
+    agrees(arithmetic.power_by_products, "y = Pow(x, p)", target, {"x": x}, 2e-3, p=np.float16(power))

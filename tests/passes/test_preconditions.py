@@ -270,6 +270,23 @@ def test_a_nan_guard_that_is_needed_stays(logits):
     assert_right(f"{logits}; {GUARD}", attention_feeds(), [guards.drop_needless_nan_guard], zero=0.0, **constants)
 
 
+@pytest.mark.parametrize(
+    ("logits", "masked"),
+    [
+        ("b = Identity(mask)", -np.inf),
+        ("s = MatMul(q, k); b = Add(s, mask)", -np.inf),
+        ("s = MatMul(q, k); t = Transpose<perm=[0,1,2]>(mask); a = Add(t, s); b = Div(a, half)", LOWEST),
+    ],
+)
+def test_a_nan_guard_stays_if_an_input_may_be_a_mask(logits, masked):
+    mask = weights(1, 4, 4)
+    mask[0, 1] = masked
+    original = model(f"{logits}; {GUARD}", 17, q=(1, 4, 4), k=(1, 4, 4), mask=mask.shape, zero=0.0, half=0.5)
+    result = graphfix.run(original, "vim3")
+    assert result.ready and not result.undone
+    assert not outputs_of(result.model, attention_feeds() | {"mask": mask})[0][0, 1].any()
+
+
 def test_the_lowest_float16_overflows_so_its_guard_stays():
     feeds = {"q": np.full((1, 4, 4), 4, "f2"), "k": np.full((1, 4, 4), -4, "f2")}
     constants = {"mask": np.full(4, -65504, "f2"), "zero": np.float16(0)}

@@ -110,6 +110,10 @@ ROW = weights(1, 8)
         ("e = Exp(a); s = ReduceSum(e); b = Log(s)", ROW + 200, {}),
         ("m = Add(a, k); b = Log(m)", np.abs(ROW) * 1e-8, {"k": 1}),
         ("m = Max(a, k); b = Log(m)", ROW, {"k": 1e-300}),
+        ("b = MatMul(a, k)", TIMES[:, :2], {"k": [[1], [-1]]}),
+        ("b = ReduceSum(a)", np.float32([[1e8, 1, -1e8]]), {}),
+        ("s = Mul(a, a); b = Sqrt(s)", ROW * 1e25, {}),
+        ("m = Sub(a, k); b = Reciprocal(m)", 48.137 + ROW / 1000, {"k": 48.137}),
         ("m = Greater(a, k); b = Cast<to=11>(m)", np.float32([[0.1, 0]]), {"k": 0.1}),
     ],
 )
@@ -180,3 +184,49 @@ def test_a_pad_with_int64_axes():
 def test_a_rounding_to_half_precision_stays_if_its_error_is_the_result():
     original = model("h = Cast<to=10>(x); f = Cast<to=1>(h); y = Sub(x, f)", 17, x=(1, 8))
     assert_same(original, graphfix.run(original, "vim3").model, {"x": ROW * 999})
+
+
+@pytest.mark.parametrize("target", ["vim3", "tpu"])
+@pytest.mark.parametrize(
+    ("text", "x", "unchanged"),
+    [
+        ("y = IsInf(f)", [[1, 7e4]], [[False, True]]),
+        ("d = Sub(f, f); y = IsNaN(d)", [[1, 7e4]], [[False, True]]),
+        ("n = Neg(f); y = Floor(n)", [[1, 2049.5]], [[-1, -2050]]),
+    ],
+)
+def test_a_rounding_to_half_precision_stays_before_a_step(text, x, unchanged, target):
+    result = graphfix.run(model(f"h = Cast<to=10>(x); f = Cast<to=1>(h); {text}", 17, x=(1, 2)), target)
+    assert not result.undone
+    np.testing.assert_array_equal(outputs_of(result.model, {"x": x})[0], unchanged)
+
+
+@pytest.mark.parametrize(
+    ("text", "k"),
+    [
+        ("a = Sub(x, k)", 1_700_000_000_000),
+        ("a = Div(x, k)", 1000),
+        ("t = Transpose(x); a = Mod(t, k)", 86_400_000),
+        ("a = Greater(x, k)", 1 << 40),
+        ("f = Cast<to=11>(x); a = Sub(f, k)", np.float64(1.7e12)),
+    ],
+)
+def test_an_input_stays_int64_if_the_constants_are_those_of_timestamps(text, k):
+    original = model(f"{text}; y = Cast<to=1>(a)", 17, x=("int64", 1, 8), k=k)
+    result = graphfix.run(original, "vim3")
+    assert not result.ready and not result.ports and not result.undone
+    assert_same(original, result.model, {"x": TIMES.astype("int64") * 1000}, 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "k"),
+    [
+        ("a = Equal(x, k)", 250_001),
+        ("a = Div(x, k)", 1920),
+        ("f = Cast<to=1>(x); a = Mul(f, k)", -1e12),
+        ("a = Slice(x, first, k, first)", [2**63 - 1]),
+    ],
+)
+def test_ids_masks_and_indices_still_become_int32(text, k):
+    result = graphfix.run(model(f"{text}; y = Cast<to=1>(a)", 17, x=("int64", 1, 8), k=k, first=[1]), "vim3")
+    assert [port.after for port in result.ports] == ["int32"]

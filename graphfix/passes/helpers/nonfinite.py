@@ -1,4 +1,4 @@
-"""Finds where a model makes Inf or NaN of its own, from finite inputs."""
+"""Finds where a model makes Inf or NaN of its own, or is given them in a mask."""
 
 import math
 
@@ -8,6 +8,7 @@ from graphfix import Node, Tensor, limits
 
 from .parameters import either_order
 from .reachable import reachable
+from .readers import PLAIN_OPS
 
 SPREADS_NONFINITE = "the model may make Inf or NaN here, and weights of 0 would spread them"
 
@@ -50,6 +51,15 @@ def may_be_nonfinite(x: Tensor) -> bool:
     Weights, and the sums and products of activations, are taken to be finite.
     """
     return any(_is_origin(tensor) for tensor in reachable(x, _sources))
+
+
+def may_hold_a_mask_from_outside(logits: Tensor) -> bool:
+    """Whether a float input reaches the logits through plain arithmetic alone. It may hold -Inf or the lowest float."""
+    return any(x.producer is None and not x.constant and x.name for x in reachable(logits, _plain_operands))
+
+
+def _plain_operands(y: Tensor) -> list[Tensor]:
+    return list(y.producer.inputs) if y.producer and y.producer.op in PLAIN_OPS else []
 
 
 def _is_origin(x: Tensor) -> bool:

@@ -9,15 +9,21 @@ from enum import IntEnum
 import numpy as np
 
 from graphfix import Node, Tensor, bounds
-from graphfix.families import BROADCASTING_OPS, MOVEMENT_OPS, STEP_OPS
+from graphfix.families import BROADCASTING_OPS, MOVEMENT_OPS, STEP_OPS, UNARY_OPS
+
+from .readers import later_readers
 
 WHOLE_IN_FLOAT32 = 1 << 24
 # float32 rounds a smaller number by less than 1e-4.
 _HARMLESS_OFFSET = 1 << 11
+# A few such factors leave ordinary values within the range of float32.
+_HARMLESS_FACTOR = 1 << 32
 _SUMS = ("Add", "Sub", "Sum")
 _ROUNDINGS = ("Ceil", "Floor", "Round")
 _EXACT_OPS = MOVEMENT_OPS | {*_ROUNDINGS, "Abs", "Cast", "Clip", "Max", "Min", "Neg", "ReduceMax", "ReduceMin", "Relu"}
 _MAGNIFYING_OPS = (STEP_OPS - {"ArgMax", "ArgMin", "Hardmax", "TopK"}) | {"Cos", "Sin", "Tan"}
+# These pass on a value's relative error, and add at most their own rounding.
+_STEADY_OPS = (_EXACT_OPS - set(_ROUNDINGS)) | {"ArgMax", "ArgMin", "Reciprocal", "Shape", "Sigmoid", "Sqrt", "Tanh"}
 
 
 class _Digits(IntEnum):
@@ -46,7 +52,7 @@ def why_float64_is_needed(x: Tensor, narrowing_rule: str) -> str | None:
     """The reason why the stretch around x must stay float64, if it has one.
 
     A model with float64 ports mostly has them by accident, so only large offsets and integers count there. A model that
-    casts to float64 and back does so on purpose, so every use of a rounded value that could magnify its error counts.
+    casts to float64 and back does so on purpose, so only work that is plainly harmless is narrowed.
     """
     nodes = []
     for node in _stretch(x):
@@ -63,9 +69,10 @@ def why_float64_is_needed(x: Tensor, narrowing_rule: str) -> str | None:
             if operand not in digits:
                 digits[operand] = _digits_of_source(operand)
         read = [digits[operand] for operand in operands]
-        if _magnifies(node, read, on_purpose) or (on_purpose and _needs_range(node)):
+        result = _digits_of_result(node, read)
+        if _magnifies(node, read) or (on_purpose and not _is_harmless(node, read, result)):
             return f"float32 is too coarse for the {node.op} that gives {node.y.name!r}"
-        digits.update(dict.fromkeys(_doubles(node.outputs), _digits_of_result(node, read)))
+        digits.update(dict.fromkeys(_doubles(node.outputs), result))
     return None
 
 
@@ -126,26 +133,50 @@ def _digits_of_result(node: Node, read: list[_Digits]) -> _Digits:
     return _Digits.ROUNDED
 
 
-def _magnifies(node: Node, read: list[_Digits], on_purpose: bool) -> bool:
+def _magnifies(node: Node, read: list[_Digits]) -> bool:
     """Whether the node could turn the rounding of what it reads into a large error."""
     if max(read, default=_Digits.EXACT) <= _Digits.EXACT:
         return False
     if node.op in _SUMS:
         if any(x.constant for x in node.inputs):
             return _cancels_large_offset(node)
-        return on_purpose or min(read) == _Digits.WIDE
-    if node.op in _MAGNIFYING_OPS or (node.op == "Cast" and node.y.dtype.kind in "iu"):
-        return on_purpose or _Digits.WIDE in read
-    return on_purpose and node.op == "Log"
+        return min(read) == _Digits.WIDE
+    return _Digits.WIDE in read and _needs_last_digits(node)
 
 
-def _needs_range(node: Node) -> bool:
-    """Whether the result may grow past float32's range or digits, and goes on to more float64 work."""
-    return node.op in ("Cosh", "CumProd", "CumSum", "Exp", "Pow", "ReduceProd", "Sinh") and not _is_last(node)
+def _needs_last_digits(node: Node) -> bool:
+    return node.op in _MAGNIFYING_OPS or (node.op == "Cast" and node.y.dtype.kind in "biu")
+
+
+def _is_harmless(node: Node, read: list[_Digits], result: _Digits) -> bool:
+    """Whether float32 plainly gives the same, to its own precision."""
+    if max(read, default=_Digits.EXACT) <= _Digits.EXACT:
+        one_rounding = node.op in UNARY_OPS or (node.op in BROADCASTING_OPS and len(read) <= 2)
+        is_final = _is_last(node) or node.y.dtype != np.float64
+        if result <= _Digits.EXACT or (is_final and (one_rounding or node.op == "Softmax")):
+            return True
+    if node.op in _STEADY_OPS or (node.op == "Div" and node.x.is_all(1)):
+        return not _needs_last_digits(node)
+    if _is_offset(node):  # it may cancel, so only more of a normalization may follow
+        later = [reader for reader in later_readers(node.y) if _doubles(reader.inputs)]
+        return all(reader.op in _EXACT_OPS or _is_offset(reader) or _is_scaling(reader) for reader in later)
+    return _is_scaling(node)
+
+
+def _is_offset(node: Node) -> bool:
+    return node.op in ("Add", "Sub") and any(x.constant for x in node.inputs)
+
+
+def _is_scaling(node: Node) -> bool:
+    if node.op not in ("Div", "Mul"):
+        return False
+    factors = node.inputs if node.op == "Mul" else node.inputs[1:]
+    sizes = [np.abs(x.values[x.values != 0]) for x in factors if x.constant]
+    return any(((size >= 1 / _HARMLESS_FACTOR) & (size <= _HARMLESS_FACTOR)).all() for size in sizes)
 
 
 def _is_last(node: Node) -> bool:
-    return all(reader.op == "Cast" for reader in node.readers)
+    return all(reader.op == "Cast" and reader.y.dtype.kind == "f" for reader in node.readers)
 
 
 def _cancels_large_offset(node: Node) -> bool:

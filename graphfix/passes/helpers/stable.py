@@ -20,7 +20,7 @@ def log1p(op: Builder, x: Tensor) -> Tensor:
 
 
 def widened(op: Builder, x: Tensor) -> Tensor:
-    """Half precision as float32, since its squares overflow at 256."""
+    """Half precision as float32, since its squares overflow at 256 and a long formula would lose its few digits."""
     return op.cast(x, np.float32) if x.dtype.itemsize < 4 else x
 
 

@@ -4,7 +4,7 @@ import math
 
 from graphfix import Builder, Node, Outcome, rule
 
-from ..helpers.stable import log1p
+from ..helpers.stable import log1p, widened
 
 
 @rule("Gelu")
@@ -63,7 +63,8 @@ def elu_by_exp(node: Node, op: Builder) -> Outcome:
 @rule("Softplus")
 def softplus_by_log(node: Node, op: Builder) -> Outcome:
     """softplus(x) is relu(x) + log1p(exp(-|x|)), which neither overflows nor loses its tail."""
-    return op.Add(op.Relu(node.x), log1p(op, op.Exp(op.Neg(op.Abs(node.x)))))
+    x = widened(op, node.x)
+    return op.cast(op.Add(op.Relu(x), log1p(op, op.Exp(op.Neg(op.Abs(x))))), node.y.dtype)
 
 
 @rule("Clip", "Relu")

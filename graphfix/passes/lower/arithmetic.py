@@ -9,7 +9,8 @@ from graphfix import Builder, Node, Outcome, Tensor, bounds, rule
 
 from ..helpers.placement import first_taken
 from ..helpers.precision import whole_in_float32
-from ..helpers.stable import log1p
+from ..helpers.readers import ROUNDING_FOLLOWS, is_rounded_later
+from ..helpers.stable import log1p, widened
 
 _LARGEST_MULTIPLIED_POWER = 16
 
@@ -44,14 +45,18 @@ def power_by_products(node: Node, op: Builder) -> Outcome:
         return None
     if x.dtype.kind in "iu" and (half or power < 0):
         return None
-    factors = [op.Abs(op.Sqrt(x))] if half else []  # the root of -0 is -0, and its power is +0
+    if power < -1:  # the product may overflow half precision although its reciprocal fits
+        x = widened(op, x)
+    factors = [op.Sqrt(x)] if half else []
     square = x
     for bit in reversed(f"{int(whole):b}"):
         if bit == "1":
             factors.append(square)
         square = op.Mul(square, square)
     product = reduce(op.Mul, factors)
-    return op.Div(1, product) if power < 0 else product
+    if half and whole % 2 == 0:  # the root of -0 is -0, and its power is +0
+        product = op.Abs(product)
+    return op.cast(op.Div(1, product), node.y.dtype) if power < 0 else product
 
 
 @rule("Pow")
@@ -60,9 +65,10 @@ def power_by_exp(node: Node, op: Builder) -> Outcome:
     base, exponent = node.inputs
     if base.dtype.kind != "f" or not base.constant or not (np.isfinite(base.values) & (base.values > 0)).all():
         return None
-    if any(reader.op in ("Ceil", "Floor") or reader.y.dtype.kind in "iu" for reader in node.readers):
-        return "a whole power could come out just below its value, and a rounding follows"
-    return op.Exp(op.Mul(op.cast(exponent, base.dtype), np.log(base.values)))
+    if is_rounded_later(node.y):
+        return ROUNDING_FOLLOWS
+    base = widened(op, base)
+    return op.cast(op.Exp(op.Mul(op.cast(exponent, base.dtype), np.log(base.values))), node.y.dtype)
 
 
 @rule("Pow", fixes="form")
@@ -132,16 +138,18 @@ def inverse_hyperbolic_by_log(node: Node, op: Builder) -> Outcome:
 
     Each is rearranged so that it neither overflows nor cancels near zero.
     """
-    x = node.x
-    if node.op == "Atanh":
-        return op.Mul(op.Sub(log1p(op, x), log1p(op, op.Neg(x))), 0.5)
     if node.op == "Acosh":
-        above, below = (op.Sqrt(op.Mul(op.Add(x, offset), 0.5)) for offset in (1, -1))
+        above, below = (op.Sqrt(op.Mul(op.Add(node.x, offset), 0.5)) for offset in (1, -1))
         return op.Mul(op.Log(op.Add(above, below)), 2)
-    unit, scale = _unit_and_scale(op, x)
-    ratio = op.Div(op.Abs(unit), scale)
-    excess = op.Mul(ratio, _half_angle(op, ratio))  # sqrt(ratio^2 + 1) - 1
-    return op.Mul(op.Sign(x), op.Add(op.Log(scale), log1p(op, op.Add(op.Abs(unit), excess))))
+    x = widened(op, node.x)
+    if node.op == "Atanh":
+        y = op.Mul(op.Sub(log1p(op, x), log1p(op, op.Neg(x))), 0.5)
+    else:
+        unit, scale = _unit_and_scale(op, x)
+        ratio = op.Div(op.Abs(unit), scale)
+        excess = op.Mul(ratio, _half_angle(op, ratio))  # sqrt(ratio^2 + 1) - 1
+        y = op.Mul(op.Sign(x), op.Add(op.Log(scale), log1p(op, op.Add(op.Abs(unit), excess))))
+    return op.cast(y, node.y.dtype)
 
 
 @rule("Atan", "Asin", "Acos")

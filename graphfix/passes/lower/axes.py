@@ -52,7 +52,7 @@ def reduce_on_another_axis(node: Node, op: Builder) -> Outcome:
 def reduce_by_pooling(node: Node, op: Builder) -> Outcome:
     """A reduction is a pooling with one window that covers the reduced axes."""
     x, axes = node.x, reduced_axes(node)
-    if x.dtype.kind != "f" or not x.size:
+    if x.dtype.kind != "f" or not x.size or op.target.refuses(node, "type"):
         return None
     count = x.size // node.y.size
     if node.op == "ReduceSum" and count.bit_count() > 1:

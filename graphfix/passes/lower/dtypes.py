@@ -7,10 +7,13 @@ from graphfix.families import MOVEMENT_OPS
 
 from ..helpers.parameters import reduced_axes, slice_ranges
 from ..helpers.precision import is_port_cast, whole_in_float32, why_float64_is_needed
+from ..helpers.readers import later_readers, rounds
+from ..helpers.wide_integers import looks_wider_than_int32
 
 _INT32, _FLOAT32 = np.dtype(np.int32), np.dtype(np.float32)
 _OTHER_FLOATS = ("bfloat16", "float16", "float64")
 _SMALL_OFFSET = 1024
+_THRESHOLDS = ("Equal", "Greater", "GreaterOrEqual", "IsInf", "Less", "LessOrEqual")
 _INDEXING = ("Gather", "GatherElements", "ScatterElements")
 # In these, the low 32 bits of the result follow from the low 32 bits of the operands.
 _WRAPPING = MOVEMENT_OPS | {"Add", "CumSum", "Mul", "Neg", "ReduceSum", "Sub"}
@@ -31,6 +34,8 @@ def port_type(port: Tensor, target: Target) -> np.dtype | None:
     dtype = substitute(port.dtype, target)
     if dtype == _INT32 and port.is_output and not fits(port, _INT32):
         return None
+    if dtype == _INT32 and port.is_input and looks_wider_than_int32(port):
+        return None
     if dtype == _FLOAT32 and _float64_need([port]):
         return None
     return dtype
@@ -49,8 +54,8 @@ def skip_lacking_type(node: Node, op: Builder) -> Outcome:
     if not first or first.op != "Cast" or not first.readable or op.target.takes(node.x.dtype):
         return None
     x, through, dtype = first.x, node.x.dtype, node.y.dtype
-    if first.source and through.itemsize < 4 and any(sub.op == "Sub" and x in sub.inputs for sub in node.readers):
-        return None  # the model asks for the rounding error itself
+    if first.source and through.itemsize < 4 and _shows_rounding(node.y, x):
+        return None
     narrowed_port = is_port_cast(first) and through.itemsize >= 4
     through_float = substitute(through, op.target) == _FLOAT32 and _FLOAT32 in (x.dtype, dtype)
     if narrowed_port or through_float or (through == np.int64 and dtype == _INT32):
@@ -139,6 +144,21 @@ def compute_in_substitute_type(node: Node, op: Builder) -> Outcome:
         op.cast(new, old.dtype) if old.name else None
         for new, old in zip(op.like(node, inputs), node.outputs, strict=True)
     ]
+
+
+def _shows_rounding(rounded: Tensor, x: Tensor) -> bool:
+    """Whether the model asks for the error of rounding x to half precision, for its overflow, or for a step of it."""
+    if x.dtype.kind != "f":
+        return False
+    for reader in later_readers(rounded):
+        if reader in rounded.consumers:
+            if reader.op == "Sub" and x in reader.inputs:
+                return True
+        elif reader.op == "IsNaN":  # the Cast makes no NaN itself, but arithmetic on its Inf does
+            return True
+        if rounds(reader) or reader.op in _THRESHOLDS:
+            return True
+    return False
 
 
 def _wrapping_sum(node: Node, op: Builder, x: Tensor) -> Tensor | None:
