@@ -198,6 +198,11 @@ def test_reductions_in_pairs(shape, name, everything):
     fixed(axes.reduce_in_pairs, text, "jetson", x=("int32", *shape), a=reduced)
 
 
+def test_a_sum_in_pairs_saturates_as_the_operator_does():
+    feeds = {"x": [[2**31 - 1, 5, 0], [-(2**31), -5, 0], [2**31 - 1, 5, -9]]}
+    fixed(axes.reduce_in_pairs, "y = ReduceSum(x, a)", "jetson", feeds, x=("int32", 3, 3), a=[1])
+
+
 def test_a_product_of_integers_goes_in_pairs_only_if_it_cannot_overflow():
     text = "c = Cast<to=6>(x); f = Add(c, k); y = ReduceProd(f)"
     fixed(axes.reduce_in_pairs, text, "jetson", x=("bool", 1, 7), k=np.int32(2))

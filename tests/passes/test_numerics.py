@@ -280,12 +280,13 @@ def test_long_formulas_keep_the_digits_of_half_precision(text, target):
         "a = Div(x, k); b = Mul(a, j); y = Floor(b)",
         "a = Div(x, k); y = Mod<fmod=1>(a, j)",
         "a = Div(x, k); y = Round(a)",
+        "a = Div(x, k); y = Sin(a)",
     ],
 )
-def test_a_division_before_a_rounding_does_not_become_a_product(text):
+def test_a_division_before_a_rounding_or_a_sine_does_not_become_a_product(text):
     original = model(text, 17, x=(1, 64), k=82.0, j=3.0)
     result = graphfix.run(original, "jetson-dla")
-    assert not result.undone and any("a rounding follows" in blocker.advice for blocker in result.blockers)
+    assert not result.undone and any(" follows" in blocker.advice for blocker in result.blockers)
     feeds = {"x": 41 * np.arange(64)[None]}
     np.testing.assert_array_equal(outputs_of(result.model, feeds), outputs_of(original, feeds))
 

@@ -24,6 +24,11 @@ def is_rounded_later(y: Tensor) -> bool:
     return any(map(rounds, later_readers(y)))
 
 
+def is_phase(y: Tensor) -> bool:
+    """Whether a sine follows, which turns the last bit of a large angle into a large error."""
+    return any(reader.op in ("Cos", "Sin", "Tan") for reader in later_readers(y))
+
+
 def rounds(node: Node) -> bool:
     return node.op in _ROUNDING_OPS or (node.op == "Cast" and node.y.dtype.kind in "iu")
 

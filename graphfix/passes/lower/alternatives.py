@@ -6,7 +6,7 @@ from graphfix import Builder, Node, Outcome, rule
 
 from ..helpers.placement import first_taken
 from ..helpers.precision import whole_in_float32
-from ..helpers.readers import ROUNDING_FOLLOWS, is_rounded_later
+from ..helpers.readers import ROUNDING_FOLLOWS, is_phase, is_rounded_later
 
 
 @rule("Neg", fixes="operator")
@@ -35,8 +35,11 @@ def divide_by_product(node: Node, op: Builder) -> Outcome:
     if b.constant and np.isinf(inverse.values[b.values != 0]).any():
         return f"the reciprocal of {b.name!r} overflows"
     by_power_of_two = b.constant and (np.abs(np.frexp(b.values.astype(float))[0]) == 0.5).all()
-    if not by_power_of_two and not a.is_all(1) and is_rounded_later(node.y):
+    is_exact = by_power_of_two or a.is_all(1)
+    if not is_exact and is_rounded_later(node.y):
         return ROUNDING_FOLLOWS
+    if not is_exact and is_phase(node.y):
+        return "it rounds differently, and a sine follows, which magnifies that in a large angle"
     return op.Mul(a, inverse)
 
 

@@ -1,17 +1,17 @@
 """Moves Softmax, Reduce, ArgMax, TopK and Gather to an axis that the target takes, or reduces by other means."""
 
-import math
-
 import numpy as np
 
 from graphfix import Builder, Node, Outcome, Tensor, bounds, rule
 
+from ..helpers.factors import safe_factors
 from ..helpers.movement import with_size
 from ..helpers.parameters import reduced_axes
 from ..helpers.placement import Layout, first_taken, layouts
 
 _PAIRWISE = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSum": "Add"}
 _PAIRWISE_FLAGS = {"ReduceMax": "Or", "ReduceMin": "And"}
+_INT32_RANGE = (-(1 << 31), (1 << 31) - 1)
 
 
 @rule("ArgMax", "ArgMin", "Gather", "LogSoftmax", "Softmax", "TopK", fixes="form")
@@ -72,23 +72,18 @@ def reduce_in_pairs(node: Node, op: Builder) -> Outcome:
     """Reducing an axis is combining its one half with the other, and reducing the result."""
     if not node.x.size or op.target.refuses(node, "type") or op.target.refuses(node, "opset"):
         return None
-    x = node.x
-    if node.op == "ReduceProd" and x.dtype.kind in "iu" and _may_overflow(x, x.size // node.y.size):
-        return "the product may overflow, where Mul wraps around and ReduceProd does not"
+    x = safe_factors(op, node) if node.op == "ReduceProd" else node.x
+    saturates = node.op == "ReduceSum" and x.dtype == np.int32 and bounds(node.y) == _INT32_RANGE
+    if saturates:
+        if not op.target.takes(np.int64):
+            return "the sum may overflow, where Add wraps around and ReduceSum does not"
+        x = op.cast(x, np.int64)
     combine = getattr(op, _PAIRWISE_FLAGS[node.op] if x.dtype == bool else _PAIRWISE[node.op])
     for axis in reduced_axes(node):
         while half := x.shape[axis] // 2:
             spans = range(half), range(half, 2 * half), range(2 * half, x.shape[axis])
             first, second, odd = (op.slice(x, {axis: span}) for span in spans)
             x = op.concat([combine(first, second), odd], axis)
+    if saturates:
+        x = op.cast(op.Clip(x, *_INT32_RANGE), np.int32)
     return op.reshape(x, node.y.shape)
-
-
-def _may_overflow(factors: Tensor, count: int) -> bool:
-    source = factors.producer
-    while source and source.op in ("Identity", "Slice"):
-        source = source.x.producer
-    if source and source.op == "Shape":  # a product of sizes counts a tensor's elements
-        return False
-    largest = max(*map(abs, bounds(factors)), 1)
-    return count * math.log2(largest) >= math.log2(np.iinfo(factors.dtype).max)

@@ -8,6 +8,7 @@ import numpy as np
 from graphfix import Builder, Node, Outcome, Tensor, bounds, limits, rule
 from graphfix.families import REDUCE_OPS
 
+from ..helpers.factors import safe_factors
 from ..helpers.movement import along, expand, inverse, pad, to_position, with_size
 from ..helpers.parameters import reduced_axes
 from ..helpers.stable import over_peak
@@ -96,9 +97,9 @@ def largest_on_last_axis(node: Node, op: Builder) -> Outcome:
 @rule("ReduceProd", fixes="operator")
 def product_by_running_product(node: Node, op: Builder) -> Outcome:
     """prod(x) is cumprod(x)[-1]."""
-    x = node.x
-    if not x.size:
+    if not node.x.size:
         return None
+    x = safe_factors(op, node)
     for axis in reduced_axes(node):
         running = op.emit("CumProd", [x, axis], opset=_CUMPROD_OPSET)[0]
         x = op.slice(running, {axis: range(x.shape[axis] - 1, x.shape[axis])})

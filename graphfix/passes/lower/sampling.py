@@ -10,6 +10,7 @@ import numpy as np
 from graphfix import Builder, Node, Outcome, Tensor, rule
 
 from ..helpers.movement import biased, pad
+from ..helpers.stable import widened
 
 
 @rule("GridSample")
@@ -20,7 +21,7 @@ def grid_sample_by_gather(node: Node, op: Builder) -> Outcome:
         return "only floats can be weighted"
     batch, channels, *sizes = x.shape
     corners, points = node.attr("align_corners"), math.prod(grid.shape[1:-1])
-    grid = op.reshape(_widened(op, grid), [batch, points, len(sizes)])
+    grid = op.reshape(widened(op, grid), [batch, points, len(sizes)])  # half precision would merge pixels
     coordinates = []
     for column, size in zip(reversed(range(len(sizes))), sizes, strict=True):
         shifted = op.Add(op.slice(grid, {2: range(column, column + 1)}), 1)
@@ -40,7 +41,7 @@ def deform_conv_by_gather(node: Node, op: Builder) -> Outcome:
     axes, bias, mask = len(sizes), node.input(3), node.input(4)
     bands, groups = batch * node.attr("offset_group"), node.attr("group")
     taps, places = math.prod(kernel.shape[2:]), math.prod(node.y.shape[2:])
-    offsets = op.reshape(_widened(op, offsets), [bands, taps, axes, places])
+    offsets = op.reshape(widened(op, offsets), [bands, taps, axes, places])
     tap_at, place_at = (np.indices(shape).reshape(axes, -1) for shape in (kernel.shape[2:], node.y.shape[2:]))
     strides, dilations = (node.attr(name, [1] * axes) for name in ("strides", "dilations"))
     pads = node.attr("pads", [0] * axes)
@@ -56,11 +57,6 @@ def deform_conv_by_gather(node: Node, op: Builder) -> Outcome:
     columns = op.reshape(op.transpose(sampled, [0, 2, 1]), [batch, groups, channels // groups * taps, places])
     result = op.MatMul(op.reshape(kernel, [1, groups, kernel.shape[0] // groups, columns.shape[2]]), columns)
     return biased(op, op.reshape(result, node.y.shape), bias)
-
-
-def _widened(op: Builder, x: Tensor) -> Tensor:
-    """Half precision cannot tell the pixels of a large image apart."""
-    return op.cast(x, np.float32) if x.dtype.itemsize < 4 else x
 
 
 def _sample(op: Builder, x: Tensor, coordinates: Sequence[Tensor], mode: str, padding: str, corners: bool) -> Tensor:
@@ -104,10 +100,11 @@ def _neighbours(op: Builder, coordinate: Tensor, mode: str, border: int) -> list
         return [(op.Add(op.Round(coordinate), border), op.scalar(1, like=coordinate))]
     floor = op.Floor(coordinate)
     above = op.Sub(coordinate, floor)
-    below = op.Sub(1, above)
     if mode == "linear":
-        weights = {0: below, 1: above}
+        # As in onnxruntime, a point so far out that float32 cannot tell its neighbours apart gives neither a weight.
+        weights = {0: op.Sub(op.Add(floor, 1), coordinate), 1: above}
     else:
+        below = op.Sub(1, above)
         weights = {-1: _far(op, above, below), 0: _near(op, above), 1: _near(op, below), 2: _far(op, below, above)}
     return [(op.Add(floor, step + border), weight) for step, weight in weights.items()]
 
