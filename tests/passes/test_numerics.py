@@ -303,3 +303,19 @@ def test_a_negative_half_power_at_minus_zero_and_past_the_range_of_its_product(p
     target = profile(tmp_path, 'extends = "gaudi"\n[limits.power]\nops = ["Pow"]\nwhen = "True"\nwhy = "a test"')
     x = np.float16([[-0.0, 0, 0.25, 100, 2000]])
     agrees(arithmetic.power_by_products, "y = Pow(x, p)", target, {"x": x}, 2e-3, p=np.float16(power))
+
+
+@pytest.mark.parametrize("target", ["tpu", "rk3588"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y = Gelu(x)",
+        "y = HardSwish(x)",
+        "y = Mean(x, x, x)",
+        "y = CumSum(x, last)",
+        'y = Resize<mode="cubic">(x, "", scales)',
+    ],
+)
+def test_half_precision_does_not_overflow_on_the_way_to_a_result_that_fits(text, target):
+    x = np.float16([[[[-5e4, 5e4, 5e4, -5e4]]]])
+    agrees([], text, target, {"x": x}, 2e-3, 0.1, last=3, scales=[1, 1, 1, 1.5])

@@ -20,8 +20,8 @@ def log1p(op: Builder, x: Tensor) -> Tensor:
 
 
 def widened(op: Builder, x: Tensor) -> Tensor:
-    """Half precision as float32, since its squares overflow at 256 and a long formula would lose its few digits."""
-    return op.cast(x, np.float32) if x.dtype.itemsize < 4 else x
+    """Half precision as float32, since its squares and partial sums overflow, and a long formula loses its digits."""
+    return op.cast(x, np.float32) if x.dtype.name in ("bfloat16", "float16") else x
 
 
 def over_peak(op: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from graphfix import Builder, Node, Outcome, rule
 
 from ..helpers.stable import log1p, widened
@@ -18,13 +20,18 @@ def gelu_by_erf(node: Node, op: Builder) -> Outcome:
         inner = op.Tanh(op.Mul(op.Add(x, op.Mul(op.Mul(op.Mul(x, x), x), 0.044715)), math.sqrt(2 / math.pi)))
     else:
         inner = op.Erf(op.Div(x, math.sqrt(2)))
+    if x.dtype == np.float16:  # twice x may overflow
+        return op.Mul(x, op.Mul(op.Add(inner, 1), 0.5))
     return op.Mul(op.Mul(x, op.Add(inner, 1)), 0.5)
 
 
 @rule("HardSwish")
 def hard_swish_by_clip(node: Node, op: Builder) -> Outcome:
     """hardswish(x) is x * clip(x + 3, 0, 6) / 6."""
-    return op.Div(op.Mul(node.x, op.Clip(op.Add(node.x, 3), 0, 6)), 6)
+    x, gate = node.x, op.Clip(op.Add(node.x, 3), 0, 6)
+    if x.dtype == np.float16:  # six times x may overflow
+        return op.Mul(x, op.Div(gate, 6))
+    return op.Div(op.Mul(x, gate), 6)
 
 
 @rule("HardSigmoid")

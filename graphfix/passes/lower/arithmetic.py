@@ -20,8 +20,10 @@ def one_pair_at_a_time(node: Node, op: Builder) -> Outcome:
     """sum(a, b, c) is (a + b) + c, and likewise for mean, max and min."""
     if node.op in ("Max", "Min"):
         return reduce(getattr(op, node.op), node.inputs) if len(node.inputs) > 2 else None
-    total = reduce(op.Add, node.inputs)
-    return op.Mul(total, 1 / len(node.inputs)) if node.op == "Mean" else total
+    if node.op == "Sum" and len(node.inputs) <= 2:
+        return reduce(op.Add, node.inputs)
+    total = reduce(op.Add, [widened(op, x) for x in node.inputs])
+    return op.cast(op.Mul(total, 1 / len(node.inputs)) if node.op == "Mean" else total, node.y.dtype)
 
 
 @rule("Max", "Min")

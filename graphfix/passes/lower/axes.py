@@ -8,6 +8,7 @@ from ..helpers.factors import safe_factors
 from ..helpers.movement import with_size
 from ..helpers.parameters import reduced_axes
 from ..helpers.placement import Layout, first_taken, layouts
+from ..helpers.stable import widened
 
 _PAIRWISE = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSum": "Add"}
 _PAIRWISE_FLAGS = {"ReduceMax": "Or", "ReduceMin": "And"}
@@ -73,6 +74,8 @@ def reduce_in_pairs(node: Node, op: Builder) -> Outcome:
     if not node.x.size or op.target.refuses(node, "type") or op.target.refuses(node, "opset"):
         return None
     x = safe_factors(op, node) if node.op == "ReduceProd" else node.x
+    if node.op in ("ReduceProd", "ReduceSum"):
+        x = widened(op, x)
     saturates = node.op == "ReduceSum" and x.dtype == np.int32 and bounds(node.y) == _INT32_RANGE
     if saturates:
         if not op.target.takes(np.int64):
@@ -85,5 +88,5 @@ def reduce_in_pairs(node: Node, op: Builder) -> Outcome:
             first, second, odd = (op.slice(x, {axis: span}) for span in spans)
             x = op.concat([combine(first, second), odd], axis)
     if saturates:
-        x = op.cast(op.Clip(x, *_INT32_RANGE), np.int32)
-    return op.reshape(x, node.y.shape)
+        x = op.Clip(x, *_INT32_RANGE)
+    return op.reshape(op.cast(x, node.y.dtype), node.y.shape)

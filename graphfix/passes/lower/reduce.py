@@ -11,7 +11,7 @@ from graphfix.families import REDUCE_OPS
 from ..helpers.factors import safe_factors
 from ..helpers.movement import along, expand, inverse, pad, to_position, with_size
 from ..helpers.parameters import reduced_axes
-from ..helpers.stable import over_peak
+from ..helpers.stable import over_peak, widened
 
 _CUMPROD_OPSET = 26
 _LONGEST_BLOCK = 4096
@@ -99,11 +99,11 @@ def product_by_running_product(node: Node, op: Builder) -> Outcome:
     """prod(x) is cumprod(x)[-1]."""
     if not node.x.size:
         return None
-    x = safe_factors(op, node)
+    x = widened(op, safe_factors(op, node))
     for axis in reduced_axes(node):
         running = op.emit("CumProd", [x, axis], opset=_CUMPROD_OPSET)[0]
         x = op.slice(running, {axis: range(x.shape[axis] - 1, x.shape[axis])})
-    return op.reshape(x, node.y.shape)
+    return op.reshape(op.cast(x, node.y.dtype), node.y.shape)
 
 
 @rule("CumSum")
@@ -146,7 +146,7 @@ def cumulate_in_steps(node: Node, op: Builder) -> Outcome:
             x = op.concat([pairs, op.slice(x, {axis: range(size - distance, size)})], axis)
         else:
             x = op.concat([op.slice(x, {axis: range(distance)}), pairs], axis)
-    return x
+    return op.cast(x, node.y.dtype)
 
 
 @rule("CumSum", "CumProd")
@@ -159,12 +159,12 @@ def cumulate_in_order(node: Node, op: Builder) -> Outcome:
     order = -1 if node.attr("reverse") else 1
     terms = [op.slice(x, {axis: range(index, index + 1)}) for index in range(size)]
     totals = list(accumulate(terms[::order], op.Add if node.op == "CumSum" else op.Mul))
-    return op.concat(totals[::order], axis)
+    return op.cast(op.concat(totals[::order], axis), node.y.dtype)
 
 
 def _terms(node: Node, op: Builder) -> tuple[Tensor, int]:
     """What an inclusive CumSum or CumProd would read to give the node's result, and its axis."""
-    x, axis = node.x, node.ints(1)[0] % node.x.rank
+    x, axis = widened(op, node.x), node.ints(1)[0] % node.x.rank
     if not node.attr("exclusive") or not x.size:
         return x, axis
     size = x.shape[axis]

@@ -8,6 +8,7 @@ import numpy as np
 from graphfix import Builder, Declined, Node, Outcome, Tensor, limits, rule
 
 from ..helpers.movement import along, take
+from ..helpers.stable import widened
 from ..helpers.taps import Taps, weighted_sums
 
 _MAPPING = "coordinate_transformation_mode"
@@ -30,6 +31,8 @@ def resize_by_its_weights(node: Node, op: Builder) -> Outcome:
     x, done = _resize_plainly(node, op, taps)
     if not nearest and x.dtype.kind != "f":
         return "it interpolates integers"
+    if node.attr("mode") == "cubic":  # its weights overshoot
+        x = widened(op, x)
     inside = np.array(True)
     for axis in sorted(taps.keys() - done):
         if nearest:
@@ -39,6 +42,7 @@ def resize_by_its_weights(node: Node, op: Builder) -> Outcome:
         else:
             x = weighted_sums(op, x, axis, taps[axis])
         inside = inside & along(np.isin(np.arange(goal[axis]), taps[axis].targets), axis, x.rank)
+    x = op.cast(x, node.y.dtype)
     return x if inside.all() else op.Where(inside, x, node.attr("extrapolation_value"))
 
 
