@@ -13,7 +13,7 @@ from graphfix.ir.tensor import Tensor
 
 Bounds: TypeAlias = tuple[float, float]
 
-_CHOOSING_OPS = MOVEMENT_OPS | {"Max", "Min", "ReduceMax", "ReduceMin"}
+_CHOOSING_OPS = MOVEMENT_OPS | {"Max", "Min", "ReduceMax", "ReduceMin", "TopK"}
 _ARITHMETIC = {"Add": lambda a, b: a + b, "Sub": lambda a, b: a - b, "Mul": lambda a, b: a * b}
 _ROUNDING: dict[str, np.ufunc] = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint}
 _FOLLOWED = _CHOOSING_OPS | {

@@ -188,6 +188,11 @@ def test_a_constant_divisor_needs_no_reciprocal():
     assert operators(result) == {"Mul": 1}
 
 
+def test_small_integers_are_ranked_in_floats():
+    text = "best, i = TopK(x, k); v, j = TopK<largest=0>(i, k)"
+    fixed(alternatives.count_in_floats, text, "jetson", outputs=["v", "j"], x=(1, 16), k=[6])
+
+
 def test_flags_are_counted_in_floats():
     fixed(alternatives.count_in_floats, "a = Cast<to=6>(x); y = CumSum(a, k)", "jetson", x=("bool", 2, 5), k=1)
 

@@ -82,7 +82,18 @@ def compare_the_other_way(node: Node, op: Builder) -> Outcome:
     return first_taken(op, [mirror], lambda name: op.emit(name, node.inputs[::-1]))
 
 
-@rule("ArgMax", "ArgMin", "CumSum", "NonZero", "ReduceMax", "ReduceMin", "ReduceSum", fixes="form", open_shapes=True)
+@rule(
+    "ArgMax",
+    "ArgMin",
+    "CumSum",
+    "NonZero",
+    "ReduceMax",
+    "ReduceMin",
+    "ReduceSum",
+    "TopK",
+    fixes="form",
+    open_shapes=True,
+)
 def count_in_floats(node: Node, op: Builder) -> Outcome:
     """f(n) is int(f(float(n))) for whole numbers up to 2^24."""
     x = node.x
@@ -92,4 +103,4 @@ def count_in_floats(node: Node, op: Builder) -> Outcome:
     if node.op != "NonZero" and not (whole_in_float32(x) and whole_in_float32(node.y)):
         return "its integers may be past 2^24, where float32 skips some"
     results = first_taken(op, [np.float32], lambda dtype: op.like(node, [op.cast(x, dtype), *node.inputs[1:]]))
-    return None if results is None else op.cast(results[0], node.y.dtype)
+    return None if results is None else [op.cast(results[0], node.y.dtype), *results[1:]]
