@@ -8,6 +8,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -36,12 +37,13 @@ class Case(NamedTuple):
 class Mutant(NamedTuple):
     rule: str
     damage: Damage
-    differs: bool
-    caught: bool
+    runs: bool = False
+    """One that is not valid ONNX, or has another shape, is undone before any number is compared."""
+    differs: bool = False
+    caught: bool = False
 
 
 def mutants_of(case: Case) -> Iterator[Mutant]:
-    """Those that run. One that is not even valid ONNX says nothing about the check."""
     request = replace(case.request, output=None, binary=None, toolchains=(), split=False, cuts=())
     sound = _unchecked(request)
     trials = _trials(request, sound)
@@ -52,14 +54,14 @@ def mutants_of(case: Case) -> Iterator[Mutant]:
             damage = Damage(kind, choice)
             with damaging(case.rule, damage) as done:
                 damaged = _unchecked(request, sound)
-                if not done or len(damaged.undone) > len(sound.undone):
-                    continue
-                differs = _differs(damaged.parts["npu"].whole(), trials)
-                if differs is None:
-                    continue
+                is_malformed = len(damaged.undone) > len(sound.undone)
+                differs = _differs(damaged.parts["npu"].whole(), trials) if done and not is_malformed else None
                 result = jobs.run(request) if differs else None
-            escaped = result is not None and result.verified and _differs(result.model, trials)
-            yield Mutant(case.rule, damage, differs, differs and not escaped)
+            if differs is not None:
+                escaped = result is not None and result.verified and _differs(result.model, trials)
+                yield Mutant(case.rule, damage, True, differs, differs and not escaped)
+            elif done or is_malformed:
+                yield Mutant(case.rule, damage)
 
 
 def _unchecked(request: jobs.Request, earlier: Draft | None = None) -> Draft:
@@ -126,8 +128,8 @@ def _outputs(session: ort.InferenceSession, feeds: dict) -> list | None:
         return None
 
 
-def cases_in_tests() -> list[Case]:
-    """For each rule, the small models of the test suite on which it fires, from different tests."""
+def cases_in_tests() -> list[list[Case]]:
+    """For each rule, the small models of the test suite on which it fires."""
     import pytest
 
     built_in, found = {rule.name for rule in installed_rules()}, defaultdict(list)
@@ -144,7 +146,7 @@ def cases_in_tests() -> list[Case]:
     cases, random = [], np.random.default_rng(0)
     for name, fired in sorted(found.items()):
         simplest = sorted(fired, key=lambda entry: entry[0])[:30]
-        cases += [Case(name, simplest[index][1]) for index in random.permutation(len(simplest))[:CASES_OF_A_RULE]]
+        cases.append([Case(name, simplest[index][1]) for index in random.permutation(len(simplest))])
     return cases
 
 
@@ -155,13 +157,18 @@ def tally(mutants: Iterable[Mutant]) -> tuple[int, list[Mutant]]:
 
 
 def main() -> None:
-    mutants = [mutant for case in cases_in_tests() for mutant in mutants_of(case)]
+    mutants = []
+    for cases in cases_in_tests():
+        found = (list(mutants_of(case)) for case in cases)
+        for group in islice(filter(None, found), CASES_OF_A_RULE):
+            mutants += group
     differing, escaped = tally(mutants)
     for mutant in escaped:
         print("escaped:", mutant.rule, mutant.damage)
     print("differ, by damage:", dict(Counter(mutant.damage.kind for mutant in mutants if mutant.differs)))
     print("no mutant of:", *sorted({rule.name for rule in installed_rules()} - {mutant.rule for mutant in mutants}))
-    print(f"{len(mutants)} mutants of {len({mutant.rule for mutant in mutants})} rules. {differing} really differ.")
+    print(f"{len(mutants)} mutants of {len({mutant.rule for mutant in mutants})} rules.")
+    print(f"{sum(mutant.runs for mutant in mutants)} of them run, and {differing} of those really differ.")
     print(f"{differing - len(escaped)} of those are caught: {1 - len(escaped) / differing:.2%}.")
     sys.exit(len(escaped) > differing / 100)
 

@@ -20,6 +20,7 @@ from graphfix.verify.liveness import is_non_constant
 from graphfix.verify.noise import Noise
 from graphfix.verify.reference import Subject
 from graphfix.verify.sensitivity import is_step
+from graphfix.verify.sizing import sizing_tensors
 from graphfix.verify.stand_ins import observed
 from graphfix.verify.tolerance import EXACT, MODEL, REWRITE, SLACK, Gap, explain
 from graphfix.verify.trials import stress_trials
@@ -153,7 +154,8 @@ class Lockstep:
         tail = ancestors([self._first.tensors[name] for name in names], beyond)
         if differing := self._differing([x.name for x in border]):
             return self.first_difference(differing)
-        floats = [x for x in border if x.dtype.kind == "f"]
+        sizing = sizing_tensors(tail)
+        floats = [x for x in border if x.dtype.kind == "f" and x not in sizing]
         if not floats:
             return None
         for trial in stress_trials(floats, border, tail, exact=False):

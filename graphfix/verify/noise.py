@@ -121,7 +121,9 @@ def _hidden_term(node: Node, operands: Sequence[Value], y: Value) -> Array | flo
     if node.op == "Gelu":
         return np.asarray(np.abs(x))
     if node.op == "LRN":  # a running sum goes over the channels
-        return np.asarray(np.abs(y) * np.square(x, dtype=np.float64).max(1, keepdims=True) * node.attr("alpha") / node.attr("bias"))
+        return np.asarray(
+            np.abs(y) * np.square(x, dtype=np.float64).max(1, keepdims=True) * node.attr("alpha") / node.attr("bias")
+        )
     return 1.0 if node.op in _NEAR_ONE_OPS else 0.0
 
 

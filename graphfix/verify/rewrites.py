@@ -15,6 +15,7 @@ from graphfix.ir.tensor import Constant, Tensor
 from graphfix.verify.activations import Activations
 from graphfix.verify.noise import Noise
 from graphfix.verify.region import Region
+from graphfix.verify.sizing import sizing_tensors
 from graphfix.verify.tolerance import EXACT, STRICT, Gap, explain
 from graphfix.verify.trials import Trial, non_finite_trial, stress_trials
 
@@ -74,8 +75,10 @@ class RewriteCheck:
         region = self.region
         # Integers keep their real values if the old nodes refused all others, or if open shapes may make them sizes.
         static = all(node.static for node in region.before)
+        sizing = sizing_tensors(region.before)
+        varying = [x for x in region.roots if not x.constant and x not in sizing and (x in real or x.static)]
         for kinds in ("fbiu", "fb") if static else ("fb",):
-            free = [x for x in region.roots if not x.constant and _kind(x) in kinds and (x in real or x.static)]
+            free = [x for x in varying if _kind(x) in kinds]
             kept = [x for x in region.roots if x not in free and not isinstance(x, Constant)]
             if self.stressed or not free or not all(x.constant or x in real for x in kept):
                 continue

@@ -9,6 +9,7 @@ from graphfix.ir.bodies import nested
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
 from graphfix.verify import stress
+from graphfix.verify.sizing import sizing_tensors
 from graphfix.verify.trials import stress_trials, typed
 
 _MOST_BOUNDS = 4
@@ -17,8 +18,8 @@ _MOST_BOUNDS = 4
 def stress_samples(first: Graph, second: Graph, like: Sample) -> Iterator[tuple[str, Sample]]:
     """Values that both models' inputs can hold, each with its description."""
     ours, theirs = list(nested(first.nodes)), list(nested(second.nodes))
-    kinds = "fbiu" if all(node.static for node in ours) else "fb"  # where shapes are open, integers may be sizes
-    free = [x for x in first.inputs if x.dtype.kind in kinds]
+    sizing = {x.name for graph in (first, second) for x in sizing_tensors(graph.nodes)}
+    free = [x for x in first.inputs if x.dtype.kind in "fbiu" and x.name not in sizing]
     if not free:
         return
     narrower = {x.name: x.dtype for x in second.inputs}

@@ -59,13 +59,11 @@ def stress_trials(
     if all(node.op in MOVEMENT_OPS for node in nodes) and exact and not integers:
         return
 
-    # An integer that steers a loop must stay small.
-    steering = [x for x in integers if x in real and any(node.inner_nodes for node in nodes)]
     tables = {x: rows for x in integers if (rows := table_rows(x, nodes))}
     for label, kind in _far_kinds(nodes, bool(integers), min(sizes), max(sizes)):
         values = {x: typed(kind(shapes[x], seed), x, integers.get(x)) for seed, x in enumerate(free)}
         values |= {x: _table_ends(shapes[x], x, rows, integers[x]) for x, rows in tables.items()}
-        yield Trial(f"stress values ({label})", values | {x: real[x] for x in steering}, far=True)
+        yield Trial(f"stress values ({label})", values, far=True)
 
     for offset in _offsets(nodes):
         values = {x: typed(_close_to(offset, shapes[x], seed), x, integers.get(x)) for seed, x in enumerate(free)}

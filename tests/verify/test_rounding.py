@@ -218,3 +218,21 @@ def test_check_promises_no_fix_that_the_run_would_not_keep(tmp_path):
     target = profile(tmp_path, 'opset = 13\noperators = ["Add", "Exp", "Log"]')
     found = graphfix.check(model("y = Softplus(x)", x=ROW), target, rules=by_log)
     assert found.fixable == graphfix.run(model("y = Softplus(x)", x=ROW), target, rules=by_log).ready is False
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y = Range(zero, x, one)",
+        "a = Abs(x); n = Cast<to=7>(a); s = Unsqueeze(n, axes); y = Expand(one, s)",
+        """y = Loop(, on, x)<body = b (int64 i, bool c, float v) => (bool d, float w) {
+            w = Sub(v, one) d = Greater(w, zero) }>""",
+    ],
+)
+def test_stress_values_set_no_size_and_no_number_of_steps(text):
+    original = model(text, x=(), zero=0.0, one=1.0, axes=[0], on=True)
+    assert not differ(original, original)
+    again = rule("Range", always=True, open_shapes=True)(
+        lambda node, op: None if node.lineage else op.like(node, node.inputs)
+    )
+    assert graphfix.run(original, "jetson", rules=again).verified
