@@ -9,13 +9,15 @@ from support import FIXTURES, outputs_of, random_feeds
 import graphfix
 
 TARGETS = [target.name for target in graphfix.list_targets()]
+# On these, the check itself has taken related tensors for independent ones.
+TELLING_SEEDS = [645, 1896, 1953, 4920]
 
 
 @pytest.mark.parametrize("share", range(4))
 @pytest.mark.parametrize("target", TARGETS)
 def test_random_graphs_keep_their_numbers(target, share, long):
     target = graphfix.load_target(target)
-    for seed in range(share, 5000 if long else 120, 4):
+    for seed in [*range(share, 5000 if long else 120, 4), *TELLING_SEEDS[share::4]]:
         original = random_graph(seed)
         result = graphfix.run(original, target)
         assert result.verified and not result.undone, seed

@@ -56,6 +56,16 @@ class _Side:
     def value(self, name: str) -> Value:
         return self.values.of(self.tensor(name))
 
+    def entrances(self, outputs: Iterable[str], border: Iterable[Tensor]) -> set[str]:
+        """The tensors from which these outputs are computed, going back no further than the border's namesakes."""
+        stops = {x.name for x in border}
+
+        def inner(node: Node) -> list[Tensor]:
+            return [x for x in node.inputs if x.name not in stops and not x.constant]
+
+        nodes = ancestors([self.tensor(name) for name in outputs], inner)
+        return {x.name for node in nodes for x in node.inputs if x.name in stops or x.is_input}
+
     def force(self, name: str, value: Value) -> None:
         """From here on, the tensor has this value and no noise."""
         self.values[self.tensors[name]] = value.astype(self.tensors[name].dtype)
@@ -156,7 +166,8 @@ class Lockstep:
             return self.first_difference(differing)
         sizing = sizing_tensors(tail)
         floats = [x for x in border if x.dtype.kind == "f" and x not in sizing]
-        if not floats:
+        # The tensors around a border are related, so both must start from just the same ones.
+        if not floats or self._second.entrances(names, border) != {x.name for x in border}:
             return None
         for trial in stress_trials(floats, border, tail, exact=False):
             driven = self._anew(trial.far)

@@ -36,6 +36,9 @@ class Region:
         tying = _between(inputs - reads, reads) or _between(reads - inputs, inputs)
         if not reads:  # the result is a constant, which the node's producers must account for
             tying = {x.producer for x in inputs if x.producer}
+        for x in inputs & reads:  # it may be read both as it is, and through what it is a copy of
+            if x.producer and x.producer.op in MOVEMENT_OPS and (reads - inputs).intersection(x.producer.inputs):
+                tying.add(x.producer)
         tying.add(self.node)
         return ancestors(
             [*(x for x in self.reads if x.producer in tying), self.node.y], lambda node: _made_by(node, tying)
