@@ -10,7 +10,7 @@ import graphfix
 
 TARGETS = [target.name for target in graphfix.list_targets()]
 # On these, the check itself has taken related tensors for independent ones.
-TELLING_SEEDS = [645, 1896, 1953, 4920]
+TELLING_SEEDS = [645, 1896, 1953, 4323, 4920]
 
 
 @pytest.mark.parametrize("share", range(4))

@@ -56,14 +56,14 @@ class _Side:
     def value(self, name: str) -> Value:
         return self.values.of(self.tensor(name))
 
-    def entrances(self, outputs: Iterable[str], border: Iterable[Tensor]) -> set[str]:
-        """The tensors from which these outputs are computed, going back no further than the border's namesakes."""
+    def entrances(self, output: str, border: Iterable[Tensor]) -> set[str]:
+        """The tensors from which this output is computed, going back no further than the border's namesakes."""
         stops = {x.name for x in border}
 
         def inner(node: Node) -> list[Tensor]:
             return [x for x in node.inputs if x.name not in stops and not x.constant]
 
-        nodes = ancestors([self.tensor(name) for name in outputs], inner)
+        nodes = ancestors([self.tensor(output)], inner)
         return {x.name for node in nodes for x in node.inputs if x.name in stops or x.is_input}
 
     def force(self, name: str, value: Value) -> None:
@@ -85,8 +85,8 @@ class Lockstep:
         self._subjects, self._sample, self._noise_limit = (first, second), sample, noise_limit
         self._first, self._second = _Side(first, sample), _Side(second, sample)
 
-    def _anew(self, far: bool = False) -> "Lockstep":
-        return Lockstep(*self._subjects, self._sample, self._noise_limit, far or self._far)
+    def _anew(self) -> "Lockstep":
+        return Lockstep(*self._subjects, self._sample, self._noise_limit, self._far)
 
     def gaps(
         self, expected: Mapping[str, Value], actual: Mapping[str, Value], tolerance: float = MODEL
@@ -148,7 +148,7 @@ class Lockstep:
         named = [y for y in suspects if y.name in self._second.tensors and not y.is_output]
         return _difference((named or suspects)[0]) if suspects else None
 
-    def hidden_difference(self, dead_outputs: Iterable[str]) -> Difference | None:
+    def hidden_difference(self, dead_output: str) -> Difference | None:
         """Compares the last non-constant tensors that both models name, then drives both from there with stress."""
         border: dict[Tensor, Value] = {}
 
@@ -160,26 +160,27 @@ class Lockstep:
                     border[x] = self._first.values.of(x)
             return [x for x in node.inputs if x not in border and not x.constant]
 
-        names = [name for name in dead_outputs if name in self._first.tensors]
-        tail = ancestors([self._first.tensors[name] for name in names], beyond)
+        if dead_output not in self._first.tensors:
+            return None
+        tail = ancestors([self._first.tensors[dead_output]], beyond)
         if differing := self._differing([x.name for x in border]):
             return self.first_difference(differing)
         sizing = sizing_tensors(tail)
         floats = [x for x in border if x.dtype.kind == "f" and x not in sizing]
         # The tensors around a border are related, so both must start from just the same ones.
-        if not floats or self._second.entrances(names, border) != {x.name for x in border}:
+        if not floats or self._second.entrances(dead_output, border) != {x.name for x in border}:
             return None
         for trial in stress_trials(floats, border, tail, exact=False):
-            driven = self._anew(trial.far)
+            driven = Lockstep(*self._subjects, self._sample, far=trial.far)
             for x, value in (trial.within_bounds() or trial).values.items():
                 driven._first.force(x.name, value)
                 driven._second.force(x.name, value)
             try:
-                differing = driven._differing(names)
+                differing = driven._differing([dead_output])
             except Unrunnable:
                 continue
             if differing:
-                return _difference(self._first.tensors[differing[0]])
+                return _difference(self._first.tensors[dead_output])
         return None
 
     def _differing(self, names: Sequence[str]) -> list[str]:

@@ -79,7 +79,7 @@ def compare_with(
             notes[_DEAD.format(", ".join(map(repr, liveness.dead)))] = None
             if not every_rewrite_checked:
                 lockstep = Lockstep(reference.original, second, reference.samples[0], noise_limit)
-                difference = lockstep.hidden_difference(liveness.dead)
+                difference = next(filter(None, map(lockstep.hidden_difference, liveness.dead)), None)
         may_stress = reference.is_seeded and not every_rewrite_checked and failing_sample is None and not difference
         if may_stress and (found := _under_stress(reference, second)):
             return found
