@@ -62,6 +62,8 @@ def test_damaged_files_are_refused_or_rewritten_faithfully(name, tmp_path, long)
 def assert_same_where_finite(original, rewritten, seed):
     """A damaged weight may be huge, so an output's own size sets the scale."""
     del original.graph.value_info[:]
+    for node in original.graph.node:
+        node.ClearField("name")  # onnxruntime refuses two alike
     feeds = random_feeds(original)
     for want, have in zip(outputs_of(original, feeds), outputs_of(rewritten, feeds), strict=True):
         finite = np.isfinite(want)

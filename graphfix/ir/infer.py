@@ -109,6 +109,8 @@ def _ask_onnx(node: Node) -> list[Type] | str:
         return _by_running(node)
     if node.op == "GroupNormalization" and node.inputs:  # ONNX has no inference for it
         return [type_of(node.x)]
+    if node.attrs.get("auto_pad", "NOTSET") not in ("", "NOTSET", "SAME_LOWER", "SAME_UPPER", "VALID"):
+        return "its auto_pad is none of those that ONNX defines"  # which ONNX's own inference does not notice
     schema = node.schema
     # Older opsets count a last window that starts in the padding, as onnxruntime and PyTorch never do, and have no
     # inference for the inclusive comparisons.

@@ -140,3 +140,9 @@ def test_a_loop_without_end_is_refused_before_it_runs(operands):
     text = f"""y = Loop({operands}, x)<body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) {{
         d = Identity(c)  t = Neg(s) }}>"""
     assert "1,000,000 times" in refusal(model(text, x=(1,), n=1 << 40, go=True))
+
+
+def test_an_unknown_kind_of_padding_is_refused():
+    damaged = model('y = MaxPool<kernel_shape=[2,2], auto_pad="NOTSAT">(x)', x=(1, 1, 4, 4))
+    with pytest.raises(graphfix.InputError, match="AutoPadType"):
+        graphfix.run(damaged, "vim3")
