@@ -14,7 +14,7 @@ from onnx import numpy_helper
 
 from graphfix.errors import InputError
 from graphfix.files import wire
-from graphfix.files.model import Model, bodies, copy_without, dtype_of, nested_nodes, standard
+from graphfix.files.model import Model, all_nodes, bodies, copy_without, dtype_of, standard
 from graphfix.files.weights import LARGE_BYTES, Array, OpenFile, Stored, Weight, is_large
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | gs.Graph
@@ -196,14 +196,13 @@ def _damaged(tensor: onnx.TensorProto) -> InputError:
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from model.graph.initializer
     sparse = list(model.graph.sparse_initializer)
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        for node in nested_nodes(nodes):
-            for attribute in node.attribute:
-                if attribute.HasField("t"):
-                    yield attribute.t
-                yield from attribute.tensors
-            for body in bodies(node):
-                yield from body.initializer
-                sparse += body.sparse_initializer
+    for node in all_nodes(model):
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            yield from attribute.tensors
+        for body in bodies(node):
+            yield from body.initializer
+            sparse += body.sparse_initializer
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)

@@ -74,3 +74,9 @@ def nested_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         yield node
         for body in bodies(node):
             yield from nested_nodes(body.node)
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Those of the graph and of its local functions, at any depth."""
+    for nodes in (model.graph.node, *(function.node for function in model.functions)):
+        yield from nested_nodes(nodes)

@@ -14,12 +14,12 @@ from onnx import helper
 
 from graphfix.errors import Declined, Unrunnable
 from graphfix.files.inputs import Sample
-from graphfix.files.model import Model, copy_without, dtype_of, element_type_of, nested_nodes, standard
+from graphfix.files.model import Model, all_nodes, copy_without, dtype_of, element_type_of, nested_nodes, standard
 from graphfix.files.weights import is_plain, values_of
 from graphfix.ir.node import Node
 from graphfix.ir.opsets import restate
 from graphfix.ir.schemas import WORKING_OPSET
-from graphfix.ir.seeds import all_nodes, draws_at_random, pin_seed
+from graphfix.ir.seeds import draws_at_random, pin_seed
 
 Value: TypeAlias = Any
 """An array, or a list of them for a sequence."""

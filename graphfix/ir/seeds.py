@@ -1,21 +1,16 @@
 """Makes random operators draw the same numbers in both models that are compared."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle
 
 import onnx
 
 from graphfix.families import RANDOM_OPS
-from graphfix.files.model import Model, copy_without, nested_nodes
+from graphfix.files.model import Model, all_nodes, copy_without
 
 _SEEDS = 65521  # whole numbers that a float attribute holds exactly
-
-
-def all_nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
-        yield from nested_nodes(nodes)
 
 
 def draws_at_random(node: onnx.NodeProto) -> bool:

@@ -22,8 +22,8 @@ class Blame:
 
     def redraft(self, failed: Draft, sample: int) -> Draft | None:
         """Another draft, after this one failed on that sample. None if no rewrite is at fault."""
-        if sample not in self._telling:
-            # The rewrites may not have been checked on it. If one fails there, its own check says best why.
+        if sample not in failed.held:
+            # If a rewrite fails there, its own check says best why.
             self._telling.add(sample)
             failed = self._draft(failed)
             if not self._fails(failed, sample):

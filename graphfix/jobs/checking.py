@@ -16,12 +16,10 @@ from graphfix.rewrite.fixpoint import repair, run_to_fixpoint
 from graphfix.rewrite.opset import UPGRADE
 from graphfix.rewrite.rewriter import Rewriter
 from graphfix.split.ranges import mixed_scales
-from graphfix.verify.activations import Activations
 from graphfix.verify.models import compare_with
 from graphfix.verify.reference import Reference
 from graphfix.verify.samples import seeded_samples
 from graphfix.verify.stand_ins import WithStandIns, stand_ins_for
-from graphfix.verify.statistics import ActivationStatistics
 
 
 def check(request: Request) -> Check:
@@ -36,10 +34,8 @@ def check(request: Request) -> Check:
     repair(rewriter, passes)
     samples = request.samples or [next(seeded_samples(graph))]
     samples = WithStandIns(samples, stand_ins_for(graph, samples[0]))
-    rewriter.samples, rewriter.checks_optional = [Activations(graph, samples[0])], False
-    statistics = ActivationStatistics(graph, samples, rewriter.samples)
-    if request.samples:
-        rewriter.given, rewriter.statistics = request.samples, statistics
+    statistics = rewriter.check_on(samples, held=[0], are_real=bool(request.samples))
+    rewriter.checks_optional = False
     # Limits are written for the working opset, so some show only there.
     run_to_fixpoint(rewriter, [step for step in passes if step.any_opset])
     found = refused() | found

@@ -29,7 +29,6 @@ from graphfix.split.parts import export_parts
 from graphfix.split.ranges import mixed_scales
 from graphfix.verify.activations import Activations
 from graphfix.verify.reference import Reference
-from graphfix.verify.statistics import ActivationStatistics
 
 HELD_SAMPLES = 4
 _NAMED_NODES = 4
@@ -38,6 +37,8 @@ _NAMED_NODES = 4
 @dataclass(frozen=True)
 class Draft:
     reference: Reference
+    held: list[int]
+    """The samples on which each rewrite was checked."""
     parts: dict[str, Model]
     origins: dict[str, str]
     """For each node of the parts, the user's node that it comes from."""
@@ -80,10 +81,7 @@ def draft(
 
     count = len(reference.samples)
     held = sorted({*range(0, count, math.ceil(count / HELD_SAMPLES)), *telling})
-    rewriter.samples = [Activations(graph, reference.samples[index]) for index in held]
-    statistics = ActivationStatistics(graph, reference.samples, rewriter.samples)
-    if request.samples:
-        rewriter.given, rewriter.statistics = request.samples, statistics
+    statistics = rewriter.check_on(reference.samples, held, are_real=bool(request.samples))
     rewriter.vetoed, rewriter.budget = vetoed, budget
     run_to_fixpoint(rewriter, passes)
 
@@ -101,6 +99,7 @@ def draft(
     if blockers and not set(passes) >= set(list_passes(target)):
         blockers = [replace(b, advice=f"A pass that was left out may fix it. {b.advice}") for b in blockers]
     opsets = _restate(rewriter, roles)
+    assert rewriter.samples
     _rank_ports(graph, rewriter.samples[0])
     parts = export_parts(graph, target, opsets)
 
@@ -113,6 +112,7 @@ def draft(
         )
     return Draft(
         reference=reference,
+        held=held,
         parts=parts,
         origins={node.name: node.origin for node in nested(graph.nodes)},
         edits=journal.edits,

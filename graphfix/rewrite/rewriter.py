@@ -43,9 +43,9 @@ class Rewriter:
         """What rewrites are checked on. While it is None, they go unchecked."""
         self.checks_optional = True
         """To learn only which blockers will remain, the rewrites that the target does not need can go unchecked."""
-        self.given: Sequence[Sample] = ()
+        self._given: Sequence[Sample] = ()
         """All of the user's samples."""
-        self.statistics: ActivationStatistics | None = None
+        self._statistics: ActivationStatistics | None = None
         self.vetoed: Collection[Edit] = ()
         self.budget = math.inf
         """How many edits may be made. With fewer and fewer, the one that spoils the whole can be found."""
@@ -57,6 +57,17 @@ class Rewriter:
         self.edit_count = 0
         self._answers: dict[tuple[Node, str], tuple[int, bool]] = {}
         self._failed: set[tuple[Node, Rule]] = set()
+
+    def check_on(self, samples: Sequence[Sample], held: Iterable[int], are_real: bool) -> ActivationStatistics:
+        """From now on, rewrites are checked on the `held` samples. Returns the statistics of all.
+
+        Rules read those, and ports must fit the samples, only if they are the user's own.
+        """
+        self.samples = [Activations(self.graph, samples[index]) for index in held]
+        statistics = ActivationStatistics(self.graph, samples, self.samples)
+        if are_real:
+            self._given, self._statistics = samples, statistics
+        return statistics
 
     @contextmanager
     def inside(self, node: Node, body: Body) -> Iterator["Rewriter"]:
@@ -109,7 +120,7 @@ class Rewriter:
     def _retype_ports(self, step: Pass) -> None:
         for port in dict.fromkeys((*self.graph.inputs, *self.graph.outputs)):
             edit = Edit(step.name, "port_type", port.name)
-            if not self._may_make(edit) or (dtype := narrower_type(port, step, self.target, self.given)) is None:
+            if not self._may_make(edit) or (dtype := narrower_type(port, step, self.target, self._given)) is None:
                 continue
             self.journal.retyped(edit, port.dtype, dtype)
             cast = retype_port(self.graph, port, dtype, self.samples or ())
@@ -151,7 +162,7 @@ class Rewriter:
     def _attempt(self, rule: Rule, node: Node, step: Pass) -> list[Node] | None:
         """Returns the new nodes, if one of the rule's forms was accepted."""
         try:
-            op = Builder(self.graph, node, self.target, self.statistics)
+            op = Builder(self.graph, node, self.target, self._statistics)
             with closing(proposals(rule, node, op)) as offered:
                 accepted = self._first_accepted(self._policy(offered, self.target) if rule.yields else offered, step)
         except (InputError, OSError, MemoryError):
@@ -202,8 +213,8 @@ class Rewriter:
             if replacement.producer in region.after and not replacement.is_output:
                 replacement.name = old.name  # so that the user still finds their tensors
             self.graph.redirect(old, replacement)
-            if self.statistics:
-                self.statistics.inherit(old, replacement)
+            if self._statistics:
+                self._statistics.inherit(old, replacement)
         heir = region.replacements.get(node.y, node.y).producer
         if heir in region.after and heir.op == node.op:
             heir.name, heir.source = node.name, node.source

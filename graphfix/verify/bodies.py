@@ -11,10 +11,9 @@ from graphfix.ir.bodies import is_scan, scanned_inputs
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Body, Node
 from graphfix.ir.runtime import Value
-from graphfix.ir.tensor import OPEN, Tensor
-from graphfix.verify import stress
+from graphfix.ir.tensor import Tensor
 from graphfix.verify.activations import Activations
-from graphfix.verify.trials import typed
+from graphfix.verify.trials import seeded_value
 
 # A loop's state often starts as zeros, so its first step alone shows little.
 _STEPS = 3
@@ -38,7 +37,9 @@ def body_samples(node: Node, body: Body, graph: Graph, outer: Sequence[Activatio
     best = max(filled, key=len, default={})
     lacking = [x for x in inputs if x not in best]
     if lacking and all(x.ranked and x.dtype.kind in "biuf" for x in lacking):
-        samples.append(_activations(graph, best | {x: _seeded(x, 2 * index) for index, x in enumerate(lacking)}))
+        samples.append(
+            _activations(graph, best | {x: seeded_value(x, index, _OPEN_SIZE) for index, x in enumerate(lacking)})
+        )
     return samples
 
 
@@ -68,8 +69,3 @@ def _activations(graph: Graph, values: Mapping[Tensor, Value]) -> Activations:
     activations = Activations(graph, {})
     activations.update(values)
     return activations
-
-
-def _seeded(x: Tensor, seed: int) -> Value:
-    drawn = stress.ordinary(tuple(_OPEN_SIZE if size == OPEN else size for size in x.shape), seed)
-    return typed(drawn, x, (0, 1) if x.dtype.kind in "iu" else None)

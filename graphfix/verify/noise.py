@@ -65,7 +65,7 @@ class Noise:
             except Unrunnable:
                 return [self.value_of(y) for y in node.outputs if y.name]
             named = zip([y for y in node.outputs if y.name], results, strict=True)
-            return [result if self._is_noisy(y) else self.value_of(y) for y, result in named if y.name]
+            return [result if self._is_noisy(y) else self.value_of(y) for y, result in named]
 
         wanted: Container[Tensor] = set(self.wanted)
         with np.errstate(all="ignore"):

@@ -12,9 +12,8 @@ from graphfix.ir.graph import Graph
 from graphfix.ir.runtime import operand_key
 from graphfix.ir.tensor import UNKNOWN_TYPE, Tensor
 from graphfix.records.differences import Difference
-from graphfix.verify import stress
 from graphfix.verify.activations import Activations
-from graphfix.verify.trials import typed
+from graphfix.verify.trials import seeded_value
 
 
 class WithStandIns(Sequence[Sample]):
@@ -43,8 +42,7 @@ def stand_ins_for(graph: Graph, sample: Sample) -> Sample:
             values.of(node.y)
         except Unrunnable:
             for y in outputs:
-                drawn = stress.ordinary(tuple(map(abs, y.shape)), 2 * len(found))
-                values[y] = found[y.name] = typed(drawn, y, (0, 1) if y.dtype.kind in "iu" else None)
+                values[y] = found[y.name] = seeded_value(y, len(found), open_size=1)
     return found
 
 

@@ -11,7 +11,7 @@ from graphfix.files.weights import Array
 from graphfix.ir.bounds import bounds
 from graphfix.ir.node import Node
 from graphfix.ir.runtime import Value
-from graphfix.ir.tensor import Tensor
+from graphfix.ir.tensor import OPEN, Tensor
 from graphfix.verify import stress
 from graphfix.verify.samples import table_rows
 
@@ -83,6 +83,12 @@ def non_finite_trial(free: Sequence[Tensor], real: Mapping[Tensor, Value]) -> Tr
         pattern = np.array([np.nan, 1, np.inf, -2, -np.inf, 0, 3])
         values[x] = typed(stress.repeated(pattern, 0, np.shape(real[x]) if x in real else x.shape), x)
     return Trial("stress values (NaN and Inf)", values, far=True)
+
+
+def seeded_value(tensor: Tensor, number: int, open_size: int) -> Array:
+    """For a tensor that no sample gives. Its integers are 0 or 1, which most readers take."""
+    shape = tuple(open_size if size == OPEN else size for size in tensor.shape)
+    return typed(stress.ordinary(shape, 2 * number), tensor, (0, 1) if tensor.dtype.kind in "iu" else None)
 
 
 def typed(values: Array, tensor: Tensor, limits: tuple[float, float] | None = None) -> Array:
