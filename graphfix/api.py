@@ -18,6 +18,7 @@ from graphfix.rewrite import pipeline
 from graphfix.rewrite.pipeline import PassLike, RulesLike
 from graphfix.targets.loader import TargetLike, load_target
 from graphfix.targets.profile import Target
+from graphfix.vendors.toolchains import toolchain_named
 from graphfix.vendors.trial import choose_toolchains
 
 Inputs = SampleLike | Iterable[SampleLike] | None
@@ -36,7 +37,10 @@ def run(
     split: bool = False,
     cut_at: str | Iterable[str] = (),
     vendor: bool | str | Iterable[str] = False,
+    quantize: bool = False,
     binary: PathLike | None = None,
+    bundle: PathLike | None = None,
+    half: bool = False,
     report: PathLike | None = None,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Result:
@@ -52,9 +56,9 @@ def run(
     split = split or bool(cuts)
     output = None if output is None else destination(output)
     binary = None if binary is None else destination(binary)
+    bundle = None if bundle is None else Path(bundle).expanduser()
     original, shapes, given = _open(model, input_shapes, inputs)
-    if binary and not given and any(toolchain.calibrates for toolchain in toolchains):
-        raise InputError("The binary is calibrated on your own data. Give some with --inputs.")
+    quantize = _quantizes(target, quantize, bool(binary or bundle), half, bool(given))
     original.files.extend(_settings_files(target, rules))
 
     model_files, vendor_files = [], []
@@ -69,9 +73,23 @@ def run(
     if output and split:
         check_host_parts(output)
 
-    result = jobs.run(
-        jobs.Request(original, shapes, given, target, steps, split, cuts, toolchains, output, binary, progress)
+    request = jobs.Request(
+        original,
+        shapes,
+        given,
+        target,
+        steps,
+        split=split,
+        cuts=cuts,
+        toolchains=toolchains,
+        output=output,
+        binary=binary,
+        progress=progress,
+        quantize=quantize,
+        bundle=bundle,
+        half=half,
     )
+    result = jobs.run(request)
     # `save` may write the model again, but over nothing else of this run.
     original.files.extend(file.absolute() for file in vendor_files)
     result.comparison.sparing([*original.files, *model_files])
@@ -118,6 +136,22 @@ def compare(
     comparison = jobs.compare(original, other, shapes, given)
     _finish(comparison, report, sources)
     return comparison
+
+
+def _quantizes(target: Target, asked: bool, for_board: bool, half: bool, has_samples: bool) -> bool:
+    """Whether the run aims at 8 bits. A file for the board implies it, unless it stays in half precision."""
+    if half and asked:
+        raise InputError("--quantize aims at 8 bits, and --half at half precision. Give only one.")
+    if half and not any(toolchain_named(name).precision == "float16" for name in target.toolchains):
+        raise InputError(f"No toolchain for {target.name} builds in half precision. Leave out --half.")
+    if asked and not target.quantizes:
+        raise InputError(f"The profile {target.name} does not compute in 8 bits. Leave out --quantize.")
+    if asked and not has_samples:
+        raise InputError("--quantize fits the model to your own data. Give some with --inputs.")
+    implied = for_board and target.quantizes and not half
+    if implied and not has_samples:
+        raise InputError("The board's file is calibrated on your own data. Give some with --inputs.")
+    return asked or implied
 
 
 def _settings_files(target: Target, rules: Iterable[object]) -> list[Path]:

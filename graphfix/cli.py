@@ -69,9 +69,17 @@ def run(
     toolchain: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Like --vendor, with only this one.")
     ] = None,
+    quantize: Annotated[
+        bool, typer.Option("--quantize", help="Also change the float model where that makes the 8-bit one better.")
+    ] = False,
     binary: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Also compile for the board, calibrated on --inputs.")
+        str | None,
+        typer.Option(metavar="FILE.tflite|FILE.rknn", help="Also write the board's file, calibrated on --inputs."),
     ] = None,
+    bundle: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Also write all that the vendor's SDK and the board need.")
+    ] = None,
+    half: Annotated[bool, typer.Option("--half", help="Keep an .rknn file in half precision, uncalibrated.")] = False,
     report: Report = None,
 ) -> None:
     """Rewrite a model for a target. Exits 0 if it is verified and ready, 1 if not, 2 on bad input."""
@@ -100,7 +108,10 @@ def run(
             split=split,
             cut_at=[*(cut_at or ()), *(more_cuts or ())],
             vendor=toolchain or vendor,
+            quantize=quantize,
             binary=binary,
+            bundle=bundle,
+            half=half,
             report=report,
             progress=progress,
         )
