@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from graphfix.records.blockers import Blocker, MixedScale
 from graphfix.records.differences import Difference, OutputError
+from graphfix.records.quantization import Quantization
 from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
 from graphfix.records.sketch import Sketch
 from graphfix.records.vendors import VendorVerdict
@@ -68,6 +69,7 @@ class Check(Findings):
     target: Profile
     blockers: list[Blocker]
     mixed_scales: list[MixedScale]
+    quantization: Quantization | None = field(default=None, kw_only=True)
 
     @property
     def ready(self) -> bool:
@@ -111,6 +113,7 @@ class Run(Findings):
     vendors: list[VendorVerdict]
     notes: list[str]
     written: list[Path]
+    quantization: Quantization | None = field(default=None, kw_only=True)
 
     @property
     def verified(self) -> bool:
@@ -119,6 +122,8 @@ class Run(Findings):
     @property
     def ready(self) -> bool:
         """Verified equivalent, with nothing left that the target refuses."""
+        if self.quantization and self.quantization.required and self.quantization.ruined:
+            return False
         return self.verified and not self.blockers and all(vendor.verdict == "ok" for vendor in self.vendors)
 
     @property
