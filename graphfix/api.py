@@ -1,17 +1,19 @@
 """The three jobs: run, check and compare."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+
+from numpy.typing import ArrayLike
 
 from graphfix import jobs
 from graphfix.errors import InputError
 from graphfix.files.destinations import PathLike, binary_files, check_destinations, destination, vendor_log
-from graphfix.files.inputs import Shapes, input_shapes, required_shapes
-from graphfix.files.load import ModelLike, load
-from graphfix.files.model import Model
+from graphfix.files.inputs import Shapes
+from graphfix.files.load import ModelLike
+from graphfix.files.opening import InputOptions, open_models
 from graphfix.files.parts import HOST_ROLES, check_host_parts, part_paths
-from graphfix.files.samples import SampleLike, Samples, read_samples
+from graphfix.files.preprocessing import ImageOptions, PerChannel
+from graphfix.files.sources import Inputs
 from graphfix.reports.reportable import Reportable, report_path
 from graphfix.results import Check, Comparison, Result
 from graphfix.rewrite import pipeline
@@ -21,16 +23,20 @@ from graphfix.targets.profile import Target
 from graphfix.vendors.toolchains import toolchain_named
 from graphfix.vendors.trial import choose_toolchains
 
-Inputs = SampleLike | Iterable[SampleLike] | None
-
 
 def run(
     model: ModelLike,
     target: TargetLike,
     *,
     output: PathLike | None = None,
-    input_shapes: Shapes | None = None,
+    input_shapes: Shapes | Sequence[int] | None = None,
+    input_values: Mapping[str, ArrayLike] | None = None,
     inputs: Inputs = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    bgr: bool = False,
+    resize: str | None = None,
+    camera: bool = False,
     passes: Iterable[PassLike] | None = None,
     skip: Iterable[str] = (),
     rules: RulesLike | Iterable[RulesLike] = (),
@@ -57,8 +63,10 @@ def run(
     output = None if output is None else destination(output)
     binary = None if binary is None else destination(binary)
     bundle = None if bundle is None else Path(bundle).expanduser()
-    original, shapes, given = _open(model, input_shapes, inputs)
-    quantize = _quantizes(target, quantize, bool(binary or bundle), half, bool(given))
+    options = InputOptions(input_shapes, input_values, inputs, ImageOptions(mean, std, bgr, resize, camera))
+    opened = open_models([model], options, progress)
+    (original,) = opened.models
+    quantize = _quantizes(target, quantize, bool(binary or bundle), half, bool(opened.samples))
     original.files.extend(_settings_files(target, rules))
 
     model_files, vendor_files = [], []
@@ -75,8 +83,8 @@ def run(
 
     request = jobs.Request(
         original,
-        shapes,
-        given,
+        opened.shapes,
+        opened.samples,
         target,
         steps,
         split=split,
@@ -88,8 +96,10 @@ def run(
         quantize=quantize,
         bundle=bundle,
         half=half,
+        image=opened.image,
     )
     result = jobs.run(request)
+    result.notes[:0] = opened.notes
     # `save` may write the model again, but over nothing else of this run.
     original.files.extend(file.absolute() for file in vendor_files)
     result.comparison.sparing([*original.files, *model_files])
@@ -103,19 +113,31 @@ def check(
     model: ModelLike,
     target: TargetLike,
     *,
-    input_shapes: Shapes | None = None,
+    input_shapes: Shapes | Sequence[int] | None = None,
+    input_values: Mapping[str, ArrayLike] | None = None,
     inputs: Inputs = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    bgr: bool = False,
+    resize: str | None = None,
+    camera: bool = False,
     rules: RulesLike | Iterable[RulesLike] = (),
     report: PathLike | None = None,
+    progress: Callable[[str], None] = lambda _: None,
 ) -> Check:
     """What the target refuses in a model, and which pass fixes each. The passes are tried, without verification."""
     target = load_target(target)
     rules = pipeline.own_rules(rules)
     steps = pipeline.choose(target, None, (), rules)
-    original, shapes, given = _open(model, input_shapes, inputs)
+    options = InputOptions(input_shapes, input_values, inputs, ImageOptions(mean, std, bgr, resize, camera))
+    opened = open_models([model], options, progress)
+    (original,) = opened.models
     sources = [*original.files, *_settings_files(target, rules)]
     _check_outputs([], report, sources)
-    found = jobs.check(jobs.Request(original, shapes, given, target, steps))
+    request = jobs.Request(
+        original, opened.shapes, opened.samples, target, steps, progress=progress, image=opened.image
+    )
+    found = jobs.check(request)
     _finish(found, report, sources)
     return found
 
@@ -124,16 +146,25 @@ def compare(
     first: ModelLike,
     second: ModelLike,
     *,
-    input_shapes: Shapes | None = None,
+    input_shapes: Shapes | Sequence[int] | None = None,
+    input_values: Mapping[str, ArrayLike] | None = None,
     inputs: Inputs = None,
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    bgr: bool = False,
+    resize: str | None = None,
+    camera: bool = False,
     report: PathLike | None = None,
+    progress: Callable[[str], None] = lambda _: None,
 ) -> Comparison:
     """Whether two models compute the same outputs, and if not, where they first differ."""
-    other = load(second)
-    original, shapes, given = _open(first, input_shapes, inputs, fixed_like=other)
+    options = InputOptions(input_shapes, input_values, inputs, ImageOptions(mean, std, bgr, resize, camera))
+    opened = open_models([first, second], options, progress)
+    original, other = opened.models
     sources = [*original.files, *other.files]
     _check_outputs([], report, sources)
-    comparison = jobs.compare(original, other, shapes, given)
+    comparison = jobs.compare(original, other, opened.shapes, opened.samples)
+    comparison.notes[:0] = opened.notes
     _finish(comparison, report, sources)
     return comparison
 
@@ -168,13 +199,3 @@ def _finish(findings: Reportable, report: PathLike | None, spared: Iterable[Path
     findings.sparing(spared)
     if report is not None:
         findings.save_report(report)
-
-
-def _open(
-    source: ModelLike, shapes: Shapes | None, inputs: Inputs, fixed_like: Model | None = None
-) -> tuple[Model, dict[str, tuple[int, ...]], Samples]:
-    model = load(source)
-    sources = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else inputs
-    samples = read_samples(() if sources is None else sources, model, required_shapes(model, shapes or {}, fixed_like))
-    model.files.extend(samples.files)
-    return model, input_shapes(model, shapes or {}, samples, fixed_like), samples

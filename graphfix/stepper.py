@@ -1,5 +1,6 @@
 """Goes through a target's passes one at a time, and back again."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,8 @@ class Stepper:
     """Each step is a verified run of the passes chosen so far. `options` are those of `graphfix.run`."""
 
     def __init__(self, model: ModelLike, target: TargetLike, **options: Any) -> None:
+        # Each step reads the options again, and an iterator such as Path.glob's would be used up by the first.
+        options = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
         self._model, self._target, self._options = model, target, options
         self.applied: list[PassLike] = []
         self.history: list[Result] = [run(model, target, passes=[], **options)]

@@ -55,7 +55,7 @@ def test_names_stay_text(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--input-shape", "1,3"], "images:1,3,320,576"),
+        (["--input-shape", "x:1;3"], "images:1,3,320,576"),
         (["--report", "r.txt"], ".json"),
         (["-o", "missing/out.onnx"], "does not exist"),
         (["out.onnx"], "-o"),

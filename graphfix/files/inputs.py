@@ -29,12 +29,12 @@ def required_shapes(model: Model, given: Shapes, twin: Model | None = None) -> d
     shapes = {port.name: declared_shape(port) for port in model.inputs}
     for name in given.keys() - shapes.keys():
         raise unknown("input", name, shapes)
-    if twin:
-        for port in twin.inputs:
-            if port.name in shapes and _is_open(shapes[port.name]) and not _is_open(declared_shape(port)):
-                shapes[port.name] = declared_shape(port)
+    dtypes = input_dtypes(model)
+    for port in twin.inputs if twin else ():
+        if port.name in shapes and _is_open(shapes[port.name]):
+            shapes[port.name] = _as_in_twin(shapes[port.name], dtypes[port.name], port)
     for name, shape in given.items():
-        shapes[name] = list(_checked_shape(name, tuple(shape), shapes[name]))
+        shapes[name] = list(_checked_shape(name, tuple(shape), shapes[name], may_be_empty=len(shapes) > 1))
     return shapes
 
 
@@ -71,19 +71,41 @@ def _is_open(shape: PartialShape) -> bool:
     return shape is None or None in shape
 
 
-def _checked_shape(name: str, shape: tuple[int, ...], declared: PartialShape) -> tuple[int, ...]:
+def _as_in_twin(shape: PartialShape, dtype: np.dtype, port: onnx.ValueInfoProto) -> PartialShape:
+    """A result's port may have gained a first axis of size 1. One that takes raw frames has another layout."""
+    fixed = declared_shape(port)
+    if fixed is None or None in fixed or input_dtype(port) == np.uint8 != dtype:
+        return shape
+    return fixed[1:] if shape is not None and len(fixed) == len(shape) + 1 and fixed[0] == 1 else fixed
+
+
+def _checked_shape(name: str, shape: tuple[int, ...], declared: PartialShape, may_be_empty: bool) -> tuple[int, ...]:
+    """Beside other inputs, one may be empty, as a cache is at the first step."""
     if declared is not None and len(shape) != len(declared):
         raise InputError(f"Input {name!r} has rank {len(declared)}, but the shape {list(shape)} has rank {len(shape)}.")
-    if not all(isinstance(size, int | np.integer) and 0 < size < 1 << 62 for size in shape):
+    smallest = 0 if may_be_empty else 1
+    if not all(isinstance(size, int | np.integer) and smallest <= size < 1 << 62 for size in shape):
         raise InputError(f"The shape {list(shape)} for input {name!r} must hold positive whole numbers.")
     return tuple(map(int, shape))
 
 
 def input_dtypes(model: Model) -> dict[str, np.dtype]:
-    dtypes = {}
-    for port in model.inputs:
-        try:
-            dtypes[port.name] = dtype_of(port.type.tensor_type.elem_type)
-        except KeyError:
-            raise InputError(f"Input {port.name!r} is not a tensor of a known type. NPUs take only tensors.") from None
-    return dtypes
+    return {port.name: input_dtype(port) for port in model.inputs}
+
+
+def input_dtype(port: onnx.ValueInfoProto) -> np.dtype:
+    try:
+        return dtype_of(port.type.tensor_type.elem_type)
+    except KeyError:
+        raise InputError(f"Input {port.name!r} is not a tensor of a known type. NPUs take only tensors.") from None
+
+
+def converted(array: Array, dtype: np.dtype, label: str, name: str) -> Array:
+    """The user's values for an input, in its type. `label` says where they come from."""
+    if array.dtype.kind not in "biuf" and array.dtype != dtype:
+        raise InputError(f"{label} holds {array.dtype} for input {name!r}, which takes {dtype}.")
+    with np.errstate(all="ignore"):
+        result = np.array(array, dtype, order="C")
+    if dtype.kind in "biu" and not np.array_equal(result, array):
+        raise InputError(f"{label} holds values for input {name!r} that {dtype} cannot hold.")
+    return result

@@ -1,4 +1,4 @@
-"""Reads the arrays of an .npz file piece by piece, where numpy would load each one whole."""
+"""Reads the arrays of an .npz or .npy file piece by piece, where numpy would load each one whole."""
 
 import math
 import zipfile
@@ -56,14 +56,24 @@ class Archive(Mapping[str, StreamedArray]):
 
 @contextmanager
 def open_npz(path: Path) -> Iterator[Archive]:
+    advice = "not an .npz file of plain arrays. Write one with: numpy.savez(path, INPUT_NAME=array)"
+    with _reading(path, advice), zipfile.ZipFile(path) as file, ExitStack() as streams:
+        yield Archive(file, streams)
+
+
+@contextmanager
+def open_npy(path: Path) -> Iterator[StreamedArray]:
+    advice = "not an .npy file of one plain array. Write one with: numpy.save(path, array)"
+    with _reading(path, advice), path.open("rb") as stream:
+        yield StreamedArray(stream)
+
+
+@contextmanager
+def _reading(path: Path, advice: str) -> Iterator[None]:
     """Damage that shows while the arrays are read is an InputError too."""
     try:
-        with zipfile.ZipFile(path) as file, ExitStack() as streams:
-            yield Archive(file, streams)
+        yield
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (ValueError, EOFError, OverflowError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error):
-        raise InputError(
-            f"{path} is damaged, or not an .npz file of plain arrays. "
-            "Write one with: numpy.savez(path, INPUT_NAME=array)"
-        ) from None
+        raise InputError(f"{path} is damaged, or {advice}") from None

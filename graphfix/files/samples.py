@@ -1,10 +1,11 @@
 """The user's sample inputs: all checked before the work, and in memory only one at a time."""
 
+import math
 import os
 import pickle
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import IO, TypeAlias, overload
@@ -13,21 +14,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphfix.errors import InputError
-from graphfix.files.inputs import PartialShape, Sample, input_dtypes
+from graphfix.files.inputs import PartialShape, Sample, converted, input_dtypes
 from graphfix.files.model import Model
-from graphfix.files.npz import StreamedArray, open_npz
+from graphfix.files.npz import StreamedArray, open_npy, open_npz
+from graphfix.files.preprocessing import frames_of, normalized
+from graphfix.files.sources import File, Kind, Sources
 from graphfix.files.stacks import Stacking
 from graphfix.files.weights import Array, mapped
+from graphfix.records.images import ImageInput
 
-SampleLike: TypeAlias = str | os.PathLike[str] | Mapping[str, ArrayLike]
+Arrays: TypeAlias = Mapping[str, ArrayLike | StreamedArray]
 
 
 class Samples(Sequence[Sample]):
     """Samples that wait in a temporary file. So any is quick to get, and outlives the file that it came from."""
 
     def __init__(self) -> None:
-        self.files: list[Path] = []
-        """Those that they were read from."""
         self._extents: list[tuple[int, int]] = []
 
     @cached_property
@@ -63,50 +65,95 @@ class Samples(Sequence[Sample]):
         return sample
 
 
-def read_samples(sources: Iterable[SampleLike], model: Model, required: Mapping[str, PartialShape]) -> Samples:
-    """Each source holds one sample or a stack of them. All must have the `required` shapes, and the same ones."""
-    samples, reader = Samples(), _Reader(model, required)
-    for source in sources:
-        if isinstance(source, Mapping):
-            found = reader.from_arrays("The sample", source)
-        elif isinstance(source, str | os.PathLike):
-            path = Path(source).expanduser()
-            samples.files.append(path.absolute())
-            found = reader.from_file(path)
-        else:
-            raise InputError(f"A sample is a path, or a dict of arrays by input name, not {type(source).__name__}.")
-        for sample in found:
+def read_samples(
+    sources: Sources,
+    model: Model,
+    required: Mapping[str, PartialShape],
+    image: ImageInput | None = None,
+    constants: Mapping[str, Array] = {},
+    progress: Callable[[str], None] = lambda _: None,
+) -> Samples:
+    """Each source holds one sample or a stack of them. All must have the `required` shapes, and the same ones.
+
+    A source may still hold the inputs that have become `constants`, with those values.
+    """
+    samples, reader = Samples(), _Reader(model, required, image, constants)
+    for number, source in enumerate(sources.found, 1):
+        progress(f"reading input {number} of {len(sources.found)}")
+        for sample in reader.read(source):
             samples.append(sample)
+    for sample in reader.last_batch():
+        samples.append(sample)
     return samples
 
 
 class _Reader:
-    def __init__(self, model: Model, required: Mapping[str, PartialShape]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        required: Mapping[str, PartialShape],
+        image: ImageInput | None,
+        constants: Mapping[str, Array],
+    ) -> None:
+        self._model, self._required, self._image, self._constants = model, required, image, constants
         self._dtypes = input_dtypes(model)
-        self._stacking = Stacking(model, required)
         self._first_shapes: dict[str, tuple[int, ...]] = {}
+        self._frames: list[Array] = []
 
-    def from_file(self, path: Path) -> Iterator[Sample]:
-        with open_npz(path) as archive:
-            yield from self.from_arrays(str(path), archive)
+    def read(self, source: File | Mapping[str, ArrayLike] | Array) -> Iterator[Sample]:
+        if isinstance(source, Mapping):
+            yield from self._from_arrays("The sample", source)
+        elif not isinstance(source, File):
+            yield from self._from_arrays("The array", {self._only_input("An array"): source})
+        elif source.kind is Kind.NPZ:
+            with open_npz(source.path) as archive:
+                yield from self._from_arrays(str(source.path), archive)
+        elif source.kind is Kind.NPY:
+            with open_npy(source.path) as array:
+                yield from self._from_arrays(str(source.path), {self._only_input(str(source.path)): array})
+        else:
+            yield from self._from_image(source.path)
 
-    def from_arrays(self, label: str, source: Mapping[str, ArrayLike | StreamedArray]) -> Iterator[Sample]:
+    def last_batch(self) -> Iterator[Sample]:
+        """The images that wait for a batch, repeated until they fill it."""
+        if self._image and self._frames:
+            frames, self._frames = np.resize(self._frames, self._image.frame_shape), []
+            yield {self._image.name: self._from_frames("An image", frames)}
+
+    def _from_image(self, path: Path) -> Iterator[Sample]:
+        from graphfix.files.images import read_frame  # Pillow takes a while to import
+
+        assert self._image
+        self._only_input(str(path))
+        self._frames.append(read_frame(path, self._image))
+        if len(self._frames) == self._image.batch:
+            yield from self.last_batch()
+
+    def _only_input(self, label: str) -> str:
+        if len(self._dtypes) != 1:
+            raise InputError(
+                f"{label} feeds one input, and the model has {len(self._dtypes)}: {', '.join(self._dtypes)}. Make the "
+                "others constants with --input-value NAME:VALUE, or give .npz files with an array for each."
+            )
+        return next(iter(self._dtypes))
+
+    def _from_arrays(self, label: str, source: Arrays) -> Iterator[Sample]:
         arrays = {name: self._array_for(name, label, source) for name in self._dtypes}
-        count, shapes = self._stacking.divide(label, {name: array.shape for name, array in arrays.items()})
-        for name, shape in shapes.items():
-            first = self._first_shapes.setdefault(name, shape)
-            if shape != first:
-                raise InputError(
-                    f"{label} has shape {list(shape)} for input {name!r}, but an earlier sample has {list(first)}. "
-                    "The result has fixed shapes, so all samples must agree."
-                )
+        image, required, raw = self._image, dict(self._required), False
+        if image:
+            raw = _holds_frames(arrays[image.name], image, self._dtypes[image.name])
+            required[image.name] = list(image.frame_shape if raw else image.shape)
+        stacking = Stacking(self._model, required)
+        count, shapes = stacking.divide(label, {name: array.shape for name, array in arrays.items()})
+        for name in self._constants.keys() & set(source):
+            self._check_constant(name, label, self._array_for(name, label, source), count)
         pieces = {name: _pieces(array, count, shapes[name]) for name, array in arrays.items()}
         for _ in range(count):
-            yield {name: self._converted(name, label, next(pieces[name])) for name in arrays}
+            sample = {name: self._value(name, label, next(pieces[name]), raw) for name in arrays}
+            self._check_shapes(label, sample)
+            yield sample
 
-    def _array_for(
-        self, name: str, label: str, source: Mapping[str, ArrayLike | StreamedArray]
-    ) -> Array | StreamedArray:
+    def _array_for(self, name: str, label: str, source: Arrays) -> Array | StreamedArray:
         keys = list(source)
         if len(self._dtypes) == 1 and keys == ["arr_0"]:  # np.savez(path, x) names its array so
             value = source["arr_0"]
@@ -122,15 +169,50 @@ class _Reader:
         except ValueError:
             raise InputError(f"{label} holds rows of unlike shapes for input {name!r}.") from None
 
-    def _converted(self, name: str, label: str, array: Array) -> Array:
-        dtype = self._dtypes[name]
-        if array.dtype.kind not in "biuf" and array.dtype != dtype:
-            raise InputError(f"{label} holds {array.dtype} for input {name!r}, which takes {dtype}.")
-        with np.errstate(all="ignore"):
-            converted = np.array(array, dtype, order="C")
-        if dtype.kind in "biu" and not np.array_equal(converted, array):
-            raise InputError(f"{label} holds values for input {name!r} that {dtype} cannot hold.")
-        return converted
+    def _value(self, name: str, label: str, array: Array, raw: bool) -> Array:
+        if not self._image or name != self._image.name:
+            return converted(array, self._dtypes[name], label, name)
+        if raw:
+            return self._from_frames(label, array)
+        values = converted(array, self._dtypes[name], label, name)
+        frames = frames_of(values, self._image, label)  # without a camera too, as it shows a wrong mean
+        return self._from_frames(label, frames) if self._image.camera else values
+
+    def _from_frames(self, label: str, frames: Array) -> Array:
+        assert self._image
+        if self._image.camera:
+            return np.ascontiguousarray(frames)
+        return converted(normalized(frames, self._image), self._dtypes[self._image.name], label, self._image.name)
+
+    def _check_shapes(self, label: str, sample: Sample) -> None:
+        for name, array in sample.items():
+            first = self._first_shapes.setdefault(name, array.shape)
+            if array.shape != first:
+                raise InputError(
+                    f"{label} has shape {list(array.shape)} for input {name!r}, but an earlier sample has "
+                    f"{list(first)}. The result has fixed shapes, so all samples must agree."
+                )
+
+    def _check_constant(self, name: str, label: str, array: Array | StreamedArray, count: int) -> None:
+        """A stack may hold the constant once, or for each of its samples."""
+        value, size = self._constants[name].ravel(), math.prod(array.shape)
+        if not value.size:
+            return
+        copies = 1 if size % (count * value.size) else count
+        for piece in _pieces(array, copies, (size // copies,)):
+            held = converted(piece, value.dtype, label, name)
+            if held.size % value.size or (held.reshape(-1, value.size) != value).any():
+                raise InputError(
+                    f"{label} holds {np.array2string(held, separator=',', threshold=8)} for input {name!r}, "
+                    "which is not what --input-value makes it. Make the two agree, or leave that array out."
+                )
+
+
+def _holds_frames(array: Array | StreamedArray, image: ImageInput, dtype: np.dtype) -> bool:
+    """uint8 means raw pixels. For an input that takes uint8 itself, the array may also be just what that takes."""
+    if array.dtype != np.uint8:
+        return False
+    return dtype != np.uint8 or array.shape[-3:] != image.shape[-3:]
 
 
 def _pieces(array: Array | StreamedArray, count: int, shape: tuple[int, ...]) -> Iterator[Array]:

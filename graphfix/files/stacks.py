@@ -33,6 +33,7 @@ class Stacking:
 
     def divide(self, label: str, arrays: Mapping[str, Shape]) -> tuple[int, dict[str, Shape]]:
         """From the shape of each input's array, the number of samples, and the shapes in one of them."""
+        arrays = {name: self._with_every_axis(name, shape) for name, shape in arrays.items()}
         counts = {name: self._count(label, name, shape) for name, shape in arrays.items()}
         known = [count for count in counts.values() if count is not None]
         if not known:
@@ -49,13 +50,30 @@ class Stacking:
             )
         return total, {name: self._one_sample(name, shape, total) for name, shape in arrays.items()}
 
+    def _with_every_axis(self, name: str, shape: Shape) -> Shape:
+        """An array may lack the batch axis, and also the others of size 1, as [50,28,28] does for [1,1,28,28]."""
+        required = self._required[name]
+        if required is None or len(shape) >= len(required):
+            return shape
+        batch, *inner = required
+        if batch != 1 and (batch is not None or self._axes[name] is Axis.LENGTH):
+            return shape
+        if len(shape) == len(inner) and _fits(shape, inner):
+            return (1, *shape)
+        longer = [size for size in inner if size != 1]
+        stacked = (1, *shape) if len(shape) == len(longer) else shape
+        if len(stacked) != len(longer) + 1 or not _fits(stacked[1:], longer):
+            return shape
+        sizes = iter(stacked[1:])
+        return (stacked[0], 1, *(1 if size == 1 else next(sizes) for size in inner))
+
     def _count(self, label: str, name: str, shape: Shape) -> int | None:
         """None where this array alone does not tell."""
         required, axis = self._required[name], self._axes[name]
         found = f"{label} has shape {list(shape)} for input {name!r}"
         if list(shape) == required:
             return 1
-        if 0 in shape:
+        if 0 in shape and (shape[0] == 0 or len(self._required) == 1):  # beside other inputs, a cache may be empty
             raise InputError(f"{found}, which is empty.")
         if required is None:
             return 1

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Layout = Literal["NCHW", "NHWC"]
+Layout = Literal["NCHW", "NHWC", "CHW", "HWC"]
 Resize = Literal["stretch", "crop", "letterbox"]
 
+FRAME_LAYOUT = "NHWC"
 LETTERBOX_GREY = 114
 
 
@@ -29,3 +30,18 @@ class ImageInput:
     """A crop keeps the middle. A letterbox keeps all, in the middle of a border of LETTERBOX_GREY."""
     camera: bool = False
     """Whether the result takes the frame itself, as 1×H×W×C, and does the rest."""
+    batch: int = 1
+
+    @property
+    def frame_shape(self) -> tuple[int, int, int, int]:
+        return self.batch, self.height, self.width, self.channels
+
+    @property
+    def axes(self) -> list[int]:
+        """The axes of the frames in the original's order, with the batch first even if it has none."""
+        return [0, *(FRAME_LAYOUT.index(axis) for axis in self.layout.removeprefix("N"))]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the original's input."""
+        return tuple(self.frame_shape[FRAME_LAYOUT.index(axis)] for axis in self.layout)

@@ -9,6 +9,7 @@ from graphfix import InputError
 from graphfix.files.inputs import required_shapes
 from graphfix.files.load import load
 from graphfix.files.samples import read_samples
+from graphfix.files.sources import list_sources
 from graphfix.testing import weights
 
 IMAGE = "float[N,3,8,8] x"
@@ -22,7 +23,7 @@ def with_inputs(ports):
 
 def read(ports, *sources, **given):
     model = load(with_inputs(ports))
-    return read_samples(sources, model, required_shapes(model, given))
+    return read_samples(list_sources(sources), model, required_shapes(model, given))
 
 
 def counting(shapes):
@@ -48,6 +49,15 @@ def source(request, tmp_path):
         (IMAGE, [(1, 3, 8, 8)], 1, [(1, 3, 8, 8)]),
         (IMAGE, [(6, 3, 8, 8)], 6, [(1, 3, 8, 8)]),
         (IMAGE, [(6, 1, 3, 8, 8)], 6, [(1, 3, 8, 8)]),
+        (IMAGE, [(3, 8, 8)], 1, [(1, 3, 8, 8)]),
+        ("float[N,3,H,W] x", [(3, 4, 5)], 1, [(1, 3, 4, 5)]),
+        ("float[N,1,8,8] x", [(8, 8)], 1, [(1, 1, 8, 8)]),
+        ("float[N,1,8,8] x", [(6, 8, 8)], 6, [(1, 1, 8, 8)]),
+        ("float[1,8,8,1] x", [(6, 8, 8)], 6, [(1, 8, 8, 1)]),
+        ("float[N,1,L] x", [(6, 160)], 6, [(1, 1, 160)]),
+        ("float[1,4] x, float[1] z", [(4,), ()], 1, [(1, 4), (1,)]),
+        ("float[1,4] x, float[1,2,1,8] z", [(6, 4), (6, 2, 1, 8)], 6, [(1, 4), (1, 2, 1, 8)]),
+        ("float[1,4] x, float[1,2,L,8] z", [(1, 4), (1, 2, 0, 8)], 1, [(1, 4), (1, 2, 0, 8)]),
         ("float[1,3,8,8] x", [(6, 3, 8, 8)], 6, [(1, 3, 8, 8)]),
         ("float[1,3,8,8] x", [(6, 1, 3, 8, 8)], 6, [(1, 3, 8, 8)]),
         ("float[?,3,H,W] x", [(6, 3, 4, 5)], 6, [(1, 3, 4, 5)]),
@@ -85,7 +95,9 @@ def test_arrays_are_divided_into_samples(source, ports, arrays, count, sample):
     [
         (IMAGE, [(1, 3, 9, 9)], r"takes \[\?, 3, 8, 8\]"),
         (IMAGE, [(6, 1, 3, 9, 9)], r"takes \[\?, 3, 8, 8\]"),
-        (IMAGE, [(3, 8, 8)], r"takes \[\?, 3, 8, 8\]"),
+        (IMAGE, [(3, 9, 9)], r"takes \[\?, 3, 8, 8\]"),
+        (IMAGE, [(6, 8, 8)], r"takes \[\?, 3, 8, 8\]"),
+        ("float[T,batch,4] x", [(1, 4)], r"takes \[\?, \?, 4\]"),
         (IMAGE, [(0, 3, 8, 8)], "empty"),
         ("float[1,3,H,W] x", [(1, 4, 8, 8)], r"takes \[1, 3, \?, \?\]"),
         ("float[3,8,8] x", [(6, 8, 8)], r"takes \[3, 8, 8\]"),
