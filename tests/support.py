@@ -40,7 +40,7 @@ def outputs_of(proto, feeds):
 def random_feeds(proto):
     random, feeds = np.random.default_rng(7), {}
     for port in proto.graph.input:
-        shape = [dim.dim_value or 1 for dim in port.type.tensor_type.shape.dim]
+        shape = [dim.dim_value if dim.HasField("dim_value") else 1 for dim in port.type.tensor_type.shape.dim]
         floating = onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type).kind == "f"
         feeds[port.name] = random.uniform(-1, 1, shape).astype("f") if floating else random.integers(0, 2, shape)
     return feeds

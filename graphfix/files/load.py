@@ -1,5 +1,6 @@
 """Opens a model, from a file or from memory, and says plainly why one cannot be opened."""
 
+import math
 import mmap
 import os
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from graphfix.files.weights import LARGE_BYTES, Array, OpenFile, Stored, Weight,
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | gs.Graph
 
 OLDEST_OPSET = 7
+_DENSE_BYTES = 1 << 30  # protobuf holds less than twice that
 _LITERAL_TYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
 _EXPORT = 'Load it in PyTorch and export it: torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
 _SIGNATURES = {
@@ -36,12 +38,12 @@ def load(source: ModelLike) -> Model:
     if isinstance(source, gs.Graph):
         source = gs.export_onnx(source.copy(), do_type_check=False)
     if isinstance(source, onnx.ModelProto):
-        return _checked(_from_memory(source), "The model")
+        return _checked(_densified(_from_memory(source)), "The model")
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Expected a path, an onnx.ModelProto or a gs.Graph, not {type(source).__name__}.")
     path = Path(source).expanduser()
     try:
-        return _checked(_from_file(path), str(path))
+        return _checked(_densified(_from_file(path)), str(path))
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     except DecodeError:
@@ -59,6 +61,34 @@ def _checked(model: Model, label: str) -> Model:
     if 0 < model.opset < OLDEST_OPSET:
         raise InputError(f"{label} has opset {model.opset}. Export it again with opset {OLDEST_OPSET} or newer.")
     return model
+
+
+def _densified(model: Model) -> Model:
+    """Sparse tensors become ordinary ones, as onnxruntime makes them too."""
+    nodes = list(all_nodes(model.skeleton))
+    for graph in (model.skeleton.graph, *(body for node in nodes for body in bodies(node))):
+        graph.initializer.extend(map(_dense, graph.sparse_initializer))
+        graph.ClearField("sparse_initializer")
+    for node in nodes:
+        if node.op_type == "Constant" and [attribute.name for attribute in node.attribute] == ["sparse_value"]:
+            node.attribute[0].CopyFrom(onnx.helper.make_attribute("value", _dense(node.attribute[0].sparse_tensor)))
+    return model
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    values, indices, shape = array_of(sparse.values), array_of(sparse.indices), tuple(sparse.dims)
+    if math.prod(shape) * values.itemsize > _DENSE_BYTES:
+        raise InputError(
+            f"The sparse tensor {sparse.values.name!r} of shape {list(shape)} would take more than "
+            f"{_DENSE_BYTES >> 30} GiB when written out, which is the limit."
+        )
+    try:
+        dense = np.zeros(shape, values.dtype)
+        if values.size:  # the indices are flat, or else a row of coordinates for each value
+            dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
+    except (ValueError, IndexError, TypeError):
+        raise _damaged(sparse.values) from None
+    return numpy_helper.from_array(dense, sparse.values.name)
 
 
 def _from_memory(proto: onnx.ModelProto) -> Model:
@@ -124,7 +154,7 @@ def _attach_external_data(model: Model, path: Path) -> None:
         offset, length = entries.get("offset", "0"), entries.get("length")
         if not offset.isdecimal() or (length and not length.isdecimal()):
             raise InputError(f"{path} is damaged: the external data of {tensor.name!r} has no valid position.")
-        size = int(length) if length else max(file.size - int(offset), 0)
+        size = int(length) if length else _byte_count(tensor)
         if int(offset) + size > file.size:
             raise InputError(f"{file.path} is truncated: it ends inside {tensor.name!r}. Copy or export it again.")
         return file, int(offset), size
@@ -164,6 +194,16 @@ def _stored(tensor: onnx.TensorProto, file: OpenFile, offset: int, size: int) ->
     return stored
 
 
+def _byte_count(tensor: onnx.TensorProto) -> int:
+    try:
+        dtype = dtype_of(tensor.data_type)
+    except KeyError:
+        raise _damaged(tensor) from None
+    # Types of less than a byte are packed. Eight values show how tightly.
+    bits = len(numpy_helper.from_array(np.zeros(8, dtype)).raw_data)
+    return (abs(math.prod(tensor.dims)) * bits + 7) // 8
+
+
 def _is_large(tensor: onnx.TensorProto) -> bool:
     try:
         return is_large(dtype_of(tensor.data_type), tuple(tensor.dims))
@@ -200,6 +240,8 @@ def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         for attribute in node.attribute:
             if attribute.HasField("t"):
                 yield attribute.t
+            if attribute.HasField("sparse_tensor"):
+                sparse.append(attribute.sparse_tensor)
             yield from attribute.tensors
         for body in bodies(node):
             yield from body.initializer

@@ -177,7 +177,7 @@ def _read(node: Node, name: str, proto: onnx.GraphProto, types: Sequence[Type], 
     for inner in needed:
         inner.origin = f"{node.origin}/{name}/{inner.origin.lstrip('/')}"
         infer(inner)
-    shell = copy_without(proto, "node", "initializer", "sparse_initializer", "value_info")
+    shell = copy_without(proto, "node", "initializer", "value_info")
     return Body(name, shell, needed, inputs, outputs, captured, [_input(x.name, type_of(x)) for x in node.operands])
 
 

@@ -11,6 +11,7 @@ from graphfix.ir.graph import Graph
 from graphfix.ir.infer import refuse_if_huge
 from graphfix.ir.loops import refuse_endless_loops
 from graphfix.ir.reader import defined_names, read_nodes
+from graphfix.ir.runtime import differ_only_in_ones
 from graphfix.ir.tensor import Constant, Tensor, Variable
 from graphfix.ir.types import read_type, take_declared_types
 
@@ -31,9 +32,10 @@ def import_graph(model: Model, shapes: Mapping[str, tuple[int, ...]], earlier: M
     proto = _with_functions_inlined(model.skeleton)
     refuse_endless_loops(proto.graph)
     shell = copy_without(proto, "graph", "functions", "training_info")
-    shell.graph.CopyFrom(copy_without(proto.graph, "node", "initializer", "sparse_initializer", "value_info"))
+    shell.graph.CopyFrom(copy_without(proto.graph, "node", "initializer", "value_info"))
     graph = Graph(shell, _checked_names(proto, model))
 
+    shapes = {**shapes, **_with_other_ones(model, shapes)}
     tensors: dict[str, Tensor] = {name: Constant(name, weight) for name, weight in model.weights.items()}
     for name, dtype in input_dtypes(model).items():
         if name in earlier:
@@ -56,6 +58,16 @@ def import_graph(model: Model, shapes: Mapping[str, tuple[int, ...]], earlier: M
     take_declared_types(proto.graph, tensors, with_shapes=not resized)
     graph.infer()
     return graph
+
+
+def _with_other_ones(model: Model, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    """`shapes` may be an original's, whose inputs have gained or lost axes of size 1 in this model."""
+    declared = {port.name: read_type(port.type).shape for port in model.inputs if port.name in shapes}
+    return {
+        name: shape
+        for name, shape in declared.items()
+        if shape is not None and differ_only_in_ones(shape, shapes[name])
+    }
 
 
 def _checked_names(proto: onnx.ModelProto, model: Model) -> list[str]:

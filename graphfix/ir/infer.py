@@ -12,9 +12,9 @@ from graphfix.errors import Declined, InputError
 from graphfix.files.weights import Array
 from graphfix.ir.ambiguities import clarified_inputs, resized_shape
 from graphfix.ir.bodies import knows_more, output_types, read_bodies
+from graphfix.ir.contrib import types_by_running
 from graphfix.ir.evaluate import constant_values
 from graphfix.ir.node import Node
-from graphfix.ir.runtime import run_node
 from graphfix.ir.schemas import WORKING_OPSET, schema_of
 from graphfix.ir.tensor import OPEN, Constant, Tensor, Variable
 from graphfix.ir.types import Type, read_type, type_of, type_proto
@@ -46,8 +46,8 @@ def infer(node: Node) -> None:
 
 def _output_types(node: Node) -> list[Type] | str | None:
     """The type of each output, or why the node is invalid, or None if there is no telling."""
-    if node.schema is None:
-        return None
+    if node.schema is None or (node.op in ("NonZero", "Unique") and node.x.constant):
+        return types_by_running(node)
     if node.inner_nodes and not node.domain:
         if not node.bodies or knows_more(node):
             node.bodies = read_bodies(node, infer)
@@ -105,8 +105,6 @@ def _shape_data(x: Tensor) -> Array | None:
 
 def _ask_onnx(node: Node) -> list[Type] | str:
     """The type of each output, or why the node is invalid."""
-    if node.op in ("NonZero", "Unique") and node.x.constant and not node.random:
-        return _by_running(node)
     if node.op == "GroupNormalization" and node.inputs:  # ONNX has no inference for it
         return [type_of(node.x)]
     if node.attrs.get("auto_pad", "NOTSET") not in ("", "NOTSET", "SAME_LOWER", "SAME_UPPER", "VALID"):
@@ -136,7 +134,3 @@ def _ask_onnx(node: Node) -> list[Type] | str:
     if shape := resized_shape(node):
         return [results[0]._replace(shape=shape)]
     return results
-
-
-def _by_running(node: Node) -> list[Type]:
-    return [Type(result.dtype, result.shape) for result in run_node(node, [node.x.values])]

@@ -78,9 +78,14 @@ class Node(gs.Node):
         return schema_of(self.op, self.opset, self.domain)
 
     @property
+    def qualified_op(self) -> str:
+        """The operator with its domain, as in com.microsoft.Gelu. A standard one has none."""
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    @property
     def readable(self) -> bool:
         """Whether this is a standard operator in the form that rules are written against."""
-        return not self.domain and not self.invalid and self.opset >= WORKING_OPSET
+        return not self.domain and not self.invalid and self.opset >= WORKING_OPSET and self.schema is not None
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -17,11 +17,7 @@ def read_nodes(
 ) -> tuple[list[Node], list[Tensor]]:
     """The graph's nodes and outputs. `tensors` holds its inputs, and gets all that the graph defines."""
     tensors |= {tensor.name: Constant(tensor.name, array_of(tensor)) for tensor in proto.initializer}
-    entries = [
-        onnx.helper.make_node("Constant", [], [sparse.values.name], sparse_value=sparse)
-        for sparse in proto.sparse_initializer
-    ]
-    computing = [entry for entry in (*entries, *proto.node) if _define_outputs(entry, tensors)]
+    computing = [entry for entry in proto.node if _define_outputs(entry, tensors)]
     nodes = [_node(entry, tensors, opsets) for entry in computing]
     outputs = [_defined(port.name, tensors, "The graph's output list") for port in proto.output]
     for y in outputs:
@@ -45,7 +41,6 @@ def free_names(graph: onnx.GraphProto) -> list[str]:
 def defined_names(graph: onnx.GraphProto) -> Iterator[str]:
     yield from (port.name for port in graph.input)
     yield from (tensor.name for tensor in graph.initializer)
-    yield from (sparse.values.name for sparse in graph.sparse_initializer)
     yield from (name for node in graph.node for name in node.output)
 
 

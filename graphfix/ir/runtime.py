@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import onnx
@@ -13,7 +13,7 @@ import onnxruntime as ort
 from onnx import helper
 
 from graphfix.errors import Declined, Unrunnable
-from graphfix.files.inputs import Sample
+from graphfix.files.inputs import Sample, declared_shape
 from graphfix.files.model import Model, all_nodes, copy_without, dtype_of, element_type_of, nested_nodes, standard
 from graphfix.files.weights import is_plain, values_of
 from graphfix.ir.node import Node
@@ -23,9 +23,20 @@ from graphfix.ir.seeds import draws_at_random, pin_seed
 
 Value: TypeAlias = Any
 """An array, or a list of them for a sequence."""
+Shape: TypeAlias = tuple[int | None, ...] | None
 Kernel: TypeAlias = Callable[[dict[str, Value]], Sequence[Value]]
 
-_THREADED_OPS = {"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+_THREADED_OPS = {
+    "Attention",
+    "Conv",
+    "ConvTranspose",
+    "Einsum",
+    "FusedConv",
+    "FusedGemm",
+    "FusedMatMul",
+    "Gemm",
+    "MatMul",
+}
 _KEPT_KERNELS = 4096
 _IR_VERSION = 10
 _OLDEST_OPSET = 7
@@ -36,13 +47,13 @@ def run_node(node: Node, values: Sequence[Value | None]) -> list[Value]:
     """The values of the outputs that the node has. Nodes of one form share a session, whatever their shapes."""
     if node.op == "Reshape" and node.static and isinstance(values[0], np.ndarray) and values[0].size == node.y.size:
         return [values[0].reshape(node.y.shape)]  # onnxruntime would copy it
-    ranks = tuple(getattr(value, "ndim", None) for value in values) if node.inner_nodes else ()
-    key = node.form, node.opset, tuple(map(_kind, values)), ranks
+    shapes = _declared_shapes(node, values)
+    key = node.form, node.opset, tuple(map(_kind, values)), shapes
     try:
         if key not in _kernels or node.random:  # a new session draws the same numbers again
             if len(_kernels) > _KEPT_KERNELS:
                 _kernels.clear()
-            _kernels[key] = _kernel(node, values)
+            _kernels[key] = _kernel(node, values, shapes)
         kernel, names = _kernels[key]
         results = kernel({name: value for name, value in zip(names, values, strict=True) if name})
     except Exception as error:  # onnxruntime's errors share no base class
@@ -51,7 +62,7 @@ def run_node(node: Node, values: Sequence[Value | None]) -> list[Value]:
 
 
 class Runner:
-    """Runs one model on sample after sample. Each is cast to the declared types, as a port may have been narrowed.
+    """Runs one model on sample after sample. Each is fitted to the declared ports.
 
     A custom node whose outputs the sample gives is not run. Its operands are returned instead.
     """
@@ -66,7 +77,9 @@ class Runner:
         feeds = {port.name: sample[port.name] for port in self._model.inputs}
         for port in self._model.inputs:
             if port.type.tensor_type.elem_type:
-                feeds[port.name] = np.asarray(feeds[port.name], dtype_of(port.type.tensor_type.elem_type))
+                feeds[port.name] = fitted(
+                    feeds[port.name], dtype_of(port.type.tensor_type.elem_type), declared_shape(port)
+                )
         for node in _stood_in(self._model.skeleton, sample):
             feeds |= {name: sample[name] for name in node.output if name}
         # Weights go in as inputs, which onnxruntime reads where they lie.
@@ -91,12 +104,27 @@ class Runner:
         # Declared shapes may be stale or overridden.
         del graph.value_info[:], graph.input[:]
         ranked = _has_scan(graph.node)
-        graph.input.extend(_port(name, value, ranked) for name, value in feeds.items())
+        for name, value in feeds.items():
+            shape = _open_shape(value) if ranked else None
+            graph.input.append(_port(name, value, value.shape if name in self._model.weights else shape))
         for port in graph.output:
             if port.type.HasField("tensor_type"):
                 port.type.tensor_type.ClearField("shape")
         proto.ir_version = min(max(proto.ir_version, 4), _IR_VERSION)
         return proto
+
+
+def fitted(value: Value, dtype: np.dtype[Any], shape: Sequence[int | None] | None) -> Value:
+    """A sample's array for a port, which may have been narrowed, or have gained or lost axes of size 1."""
+    array = np.asarray(value, dtype)
+    if shape is not None and differ_only_in_ones(array.shape, shape):
+        return array.reshape(cast(Sequence[int], shape))
+    return array
+
+
+def differ_only_in_ones(first: Sequence[int | None], second: Sequence[int | None]) -> bool:
+    """Whether one shape is the other with more axes of size 1."""
+    return len(first) != len(second) and [n for n in first if n != 1] == [n for n in second if n != 1]
 
 
 def run_model(model: Model, sample: Sample) -> dict[str, Value]:
@@ -122,18 +150,31 @@ def _has_scan(nodes: Iterable[onnx.NodeProto]) -> bool:
     return any(node.op_type == "Scan" for node in nested_nodes(nodes))
 
 
-def _port(name: str, value: Value, ranked: bool) -> onnx.ValueInfoProto:
+def _open_shape(value: Value | None) -> Shape:
+    return (None,) * value.ndim if isinstance(value, np.ndarray) else None
+
+
+def _declared_shapes(node: Node, values: Sequence[Value | None]) -> tuple[Shape, ...]:
+    """As little as the node needs, so that others can share its session. Some of onnxruntime's own need sizes."""
+    if node.inner_nodes:
+        has_scan = node.op == "Scan" or _has_scan(node.inner_nodes)
+        return tuple(_open_shape(value) if has_scan else None for value in values)
+    if node.schema is None:
+        return tuple(getattr(value, "shape", None) for value in values)
+    return (None,) * len(values)
+
+
+def _port(name: str, value: Value, shape: Shape) -> onnx.ValueInfoProto:
     if isinstance(value, list):
         return helper.make_tensor_sequence_value_info(name, element_type_of(value[0].dtype) if value else 1, None)
-    return helper.make_tensor_value_info(name, element_type_of(value.dtype), [None] * value.ndim if ranked else None)
+    return helper.make_tensor_value_info(name, element_type_of(value.dtype), shape)
 
 
-def _kernel(node: Node, values: Sequence[Value | None]) -> tuple[Kernel, list[str]]:
+def _kernel(node: Node, values: Sequence[Value | None], shapes: Sequence[Shape]) -> tuple[Kernel, list[str]]:
     proto, names = node.detached()
     for inner in filter(draws_at_random, nested_nodes([proto])):
         pin_seed(inner, node.origin)
-    ranked = _has_scan([proto])
-    inputs = [_port(name, value, ranked) for name, value in zip(names, values, strict=True) if name]
+    inputs = [_port(name, value, shape) for name, value, shape in zip(names, values, shapes, strict=True) if name]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
     graph = helper.make_graph([proto], "node", inputs, outputs)
 

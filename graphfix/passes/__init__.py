@@ -2,6 +2,8 @@
 
 from graphfix import Pass
 
+from . import contrib
+from .contrib import attention, grouped_attention, layers, normalization, packed
 from .lower import (
     activations,
     alternatives,
@@ -46,6 +48,7 @@ PASSES = [
     Pass.of(repair, name="mend"),
     Pass.of(fold),
     Pass.of(loops),
+    Pass.of(contrib, layers, normalization, attention, grouped_attention, packed),
     Pass.of(cleanup, chains, guards, empty),
     Pass.of(branches),
     Pass.of(scatter),

@@ -56,6 +56,12 @@ def flatten_non_spatial_norm(node: Node, op: Builder) -> Outcome:
     return op.Reshape(flat, op.Shape(node.x))
 
 
+@rule("Dropout", always=True, open_shapes=True, any_opset=True)
+def drop_early_dropout(node: Node, op: Builder) -> Outcome:
+    """Before opset 10, Dropout only ever copies, and its mask is of a type that no later opset gives."""
+    return node.x if node.opset < 10 and len(node.outputs) > 1 else None
+
+
 @rule("Range", "Resize", "Slice", "Squeeze", always=True, open_shapes=True)
 def clarify_shape(node: Node, op: Builder) -> Outcome:
     """The same node, spelt so that ONNX infers the shape that onnxruntime computes."""
@@ -106,6 +112,7 @@ UPGRADE = Pass(
         spell_out_flattening,
         shrink_then_enlarge,
         flatten_non_spatial_norm,
+        drop_early_dropout,
         *encoding(lambda _: WORKING_OPSET).rules,
         clarify_shape,
     ],

@@ -133,9 +133,7 @@ class Rewriter:
         return edit.pass_name == UPGRADE.name or (len(self.journal.edits) < self.budget and edit not in self.vetoed)
 
     def _offer(self, node: Node, step: Pass) -> list[Node] | None:
-        if node.domain:
-            return None
-        for rule in step.rules_for(node.op):
+        for rule in step.rules_for(node.qualified_op):
             if not rule.any_opset and (not node.readable or (rule.always and node.kept)):
                 continue
             if node.bodies and not (rule.ops or rule.any_opset):  # a rule for all operators does not expect them

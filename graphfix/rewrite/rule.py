@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 
 from graphfix.errors import unknown
+from graphfix.ir.contrib import kernels
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
 from graphfix.rewrite.builder import Builder
@@ -58,12 +59,16 @@ def rule(
     A rule runs on nodes that the target refuses, or with `fixes`, on those that it refuses for that kind of reason.
     With `always` it runs on any node, but in an installed pass it may not turn legal nodes into refused ones. It sees
     only valid nodes of the working opset with fixed shapes, unless `any_opset` or `open_shapes` lets the others in.
+    An operator of another domain is named with it, as in "com.microsoft.Gelu", and reaches no other rule.
     """
     for op in ops:
         if not isinstance(op, str):
             raise TypeError('Name the operators that the rule is for, as in @rule("Relu").')
-        if not onnx.defs.has(op):
-            raise unknown("operator", op, {schema.name for schema in onnx.defs.get_all_schemas()})
+        if "." not in op and not onnx.defs.has(op) and ("", op) not in kernels():
+            standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+            raise unknown("operator", op, standard | {f"{domain}.{name}" for domain, name in kernels() if domain})
+    if not all(map(onnx.defs.has, ops)):  # only ONNX's own operators are brought to the working opset
+        any_opset = True
     return lambda function: Rule(function, frozenset(ops), always, fixes, open_shapes, any_opset)
 
 
@@ -93,7 +98,7 @@ class Pass:
 
     def rules_for(self, op: str) -> Sequence[Rule]:
         if op not in self._by_op:
-            self._by_op[op] = [rule for rule in self.rules if not rule.ops or op in rule.ops]
+            self._by_op[op] = [rule for rule in self.rules if op in rule.ops or not (rule.ops or "." in op)]
         return self._by_op[op]
 
 

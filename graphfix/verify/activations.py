@@ -13,7 +13,7 @@ from graphfix.files.inputs import Sample
 from graphfix.files.weights import is_large, mapped
 from graphfix.ir.evaluate import execute, missing_nodes, value_in
 from graphfix.ir.graph import Graph
-from graphfix.ir.runtime import Value
+from graphfix.ir.runtime import Value, fitted
 from graphfix.ir.tensor import Constant, Tensor
 
 _HELD_BYTES = 64 << 20
@@ -24,7 +24,9 @@ class Activations(MutableMapping[Tensor, Value]):
 
     def __init__(self, graph: Graph, sample: Sample) -> None:
         given = [*graph.inputs, *(y for node in graph.nodes if node.domain for y in node.outputs if y.name in sample)]
-        self._held: dict[Tensor, Value] = {x: np.asarray(sample[x.name], x.dtype) for x in given}
+        self._held: dict[Tensor, Value] = {
+            x: fitted(sample[x.name], x.dtype, x.shape if x.is_input else None) for x in given
+        }
         self._large: dict[Tensor, int] = {}
         self._large_bytes = 0
         self._spilled: dict[Tensor, tuple[int, np.dtype, tuple[int, ...]]] = {}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from graphfix.errors import Unrunnable
 from graphfix.files.inputs import declared_shape
 from graphfix.files.model import Model
+from graphfix.ir.runtime import differ_only_in_ones
 from graphfix.ir.seeds import seeded
 from graphfix.ir.validity import checker_complaint
 from graphfix.records.differences import OutputError
@@ -134,10 +135,13 @@ def _port_mismatch(reference: Reference, second: Model) -> str:
         ("outputs", first.skeleton.graph.output, second.skeleton.graph.output),
     ):
         names, others = (sorted({port.name for port in ports}) for ports in (ours, theirs))
-        if names != others:
+        # An input that was empty or unread may be gone.
+        if not set(names).issuperset(others) or (role == "outputs" and names != others):
             return f"the first has {role} {names}, and the second has {others}."
     for port in second.inputs:
         shape, declared = list(reference.shapes[port.name]), declared_shape(port)
+        if declared is not None and differ_only_in_ones(shape, declared):
+            continue
         same_rank = declared is None or len(declared) == len(shape)
         if not same_rank or any(size not in (None, fed) for size, fed in zip(declared or (), shape, strict=False)):
             return f"the first takes {port.name!r} with shape {shape}, and the second with {declared}."

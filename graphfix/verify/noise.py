@@ -33,8 +33,20 @@ _ONE_ROUNDING: dict[str, np.ufunc] = {
     "Sub": np.subtract,
 }
 # onnxruntime computes these through a term near 1, so their small results are no more precise than 1 is.
-_NEAR_ONE_OPS = {"Celu", "Elu", "GRU", "LSTM", "LogSoftmax", "RNN", "ReduceLogSumExp", "Selu", "Sigmoid"}
+_NEAR_ONE_OPS = {
+    "Celu",
+    "Elu",
+    "GRU",
+    "LSTM",
+    "LogSoftmax",
+    "ParametricSoftplus",
+    "RNN",
+    "ReduceLogSumExp",
+    "Selu",
+    "Sigmoid",
+}
 _PRODUCT_OPS = {"Attention", "DFT", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN", "STFT"}
+_PRODUCT_OPS |= {"FusedGemm", "FusedMatMul", "GroupQueryAttention", "MatMulNBits", "MultiHeadAttention"}
 _NORMALIZING_OPS = {"GroupNormalization", "InstanceNormalization", "LayerNormalization"}
 # In this draw, these are computed in float64 instead. Their kernels' variances and sines err as no nudge shows.
 _FLOAT64_DRAW = 2
@@ -118,8 +130,10 @@ def _hidden_term(node: Node, operands: Sequence[Value], y: Value) -> Array | flo
     if node.op == "MeanVarianceNormalization":  # its variance is a difference of squares
         axes, wide = tuple(node.attr("axes")), x.astype(np.float64)
         return np.asarray((np.abs(y) + 1) * np.square(wide).mean(axes, keepdims=True) / wide.var(axes, keepdims=True))
-    if node.op == "Gelu":
+    if node.op in ("Gelu", "QuickGelu"):
         return np.asarray(np.abs(x))
+    if node.op in ("BiasGelu", "FastGelu"):
+        return np.asarray(sum(np.abs(term) for term in operands if term is not None))
     if node.op == "LRN":  # a running sum goes over the channels
         return np.asarray(
             np.abs(y) * np.square(x, dtype=np.float64).max(1, keepdims=True) * node.attr("alpha") / node.attr("bias")
@@ -137,7 +151,7 @@ def _is_data(node: Node, index: int) -> bool:
 def _terms(node: Node, operands: Sequence[Value | None]) -> int:
     """About how many values are summed into each result."""
     shapes = [np.shape(value) if isinstance(value, np.ndarray) else () for value in operands]
-    if node.op in ("Conv", "ConvTranspose"):
+    if node.op in ("Conv", "ConvTranspose", "FusedConv"):
         return max(math.prod(shapes[1][1:]), 1)
     if node.op == "MatMul":
         return max(shapes[0][-1], 1)

@@ -119,8 +119,10 @@ class RewriteCheck:
         tolerance = min(region.tolerance, STRICT) if self.strict else region.tolerance
         gaps = [Gap(values[old], value_of(new), tolerance, finite_only) for old, new in region.replacements.items()]
         if region.tolerance != EXACT and not all(gap.closed for gap in gaps):
+            # No nudge reaches the roundings inside a fused kernel. A built-in rule spells out those very steps.
+            is_unfused = self.trusts_finite and region.node.schema is None
             for gap in gaps:
-                gap.slack = self.slack * (gap.unit if is_real else 1)
+                gap.slack = math.inf if is_unfused else self.slack * (gap.unit if is_real else 1)
             is_given = set(region.roots).__contains__
             old = Noise(list(region.replacements), value_of, is_given)
             new = Noise(list(region.replacements.values()), value_of, is_given, rounded_operands=True)

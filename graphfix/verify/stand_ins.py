@@ -8,6 +8,7 @@ import onnx
 from graphfix.errors import Unrunnable
 from graphfix.files.inputs import Sample
 from graphfix.files.model import Model, opsets_of, standard
+from graphfix.ir.contrib import has_kernel
 from graphfix.ir.graph import Graph
 from graphfix.ir.runtime import operand_key
 from graphfix.ir.tensor import UNKNOWN_TYPE, Tensor
@@ -36,7 +37,7 @@ def stand_ins_for(graph: Graph, sample: Sample) -> Sample:
     for node in graph.nodes:
         outputs = [y for y in node.outputs if y.name]
         declared = all(y.dtype != UNKNOWN_TYPE and (y.ranked or not y.consumers) for y in outputs)
-        if not node.domain or not node.y.name or not declared:
+        if not node.domain or has_kernel(node) or not node.y.name or not declared:
             continue
         try:
             values.of(node.y)

@@ -22,7 +22,7 @@ def stress_samples(first: Graph, second: Graph, like: Sample) -> Iterator[tuple[
     free = [x for x in first.inputs if x.dtype.kind in "fbiu" and x.name not in sizing]
     if not free:
         return
-    narrower = {x.name: x.dtype for x in second.inputs}
+    narrower = {x.name: x.dtype for x in (*first.inputs, *second.inputs)}
     for trial in stress_trials(free, {x: like[x.name] for x in free}, [*ours, *theirs], exact=False, fixed_shapes=True):
         sample = {x.name: value for x, value in trial.values.items()}
         with np.errstate(all="ignore"):

@@ -18,6 +18,7 @@ from graphfix.verify.samples import table_rows
 _FEW_VALUES = 256
 _ROOM_FOR_ALL_KINDS = 1 << 14
 _ENOUGH_POINTS = 1 << 13
+_SAFE_TO_MULTIPLY = 1e15
 _PAST_FLOAT32, _PAST_INT32 = (1 << 24) + 1, (1 << 31) + 1
 
 Kind = Callable[[tuple[int, ...], int], Array]
@@ -127,6 +128,8 @@ def _far_kinds(nodes: Sequence[Node], integers: bool, fewest: int, most: int) ->
         "masked scores": stress.masked_scores,
     }
     landmarks = stress.landmarks_of(nodes)
+    if any(node.schema is None for node in nodes):  # a fused kernel may overflow inside, and not show it
+        landmarks = landmarks[landmarks < _SAFE_TO_MULTIPLY]
     if len(landmarks):
         kinds["around its constants"] = partial(stress.around, landmarks)
     if most > _ROOM_FOR_ALL_KINDS:

@@ -1,0 +1,1 @@
+"""Writes onnxruntime's own operators with standard ones."""
