@@ -33,3 +33,11 @@ STEP_OPS = _family("""
     NonMaxSuppression NonZero QuantizeLinear Round Sign TopK
 """)
 """The smallest change to an input of these can change their output outright."""
+
+QUANTIZED_OPS = _family("""
+    ConvInteger DequantizeLinear DynamicQuantizeLinear DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulInteger
+    MatMulIntegerToFloat QAttention QEmbedLayerNormalization QGemm QLinearAdd QLinearAveragePool QLinearConcat
+    QLinearConv QLinearGlobalAveragePool QLinearLeakyRelu QLinearMatMul QLinearMul QLinearSigmoid QLinearSoftmax
+    QLinearWhere QuantizeLinear
+""")
+"""Those of a model that is already quantized, in ONNX's domain or in com.microsoft."""

@@ -18,7 +18,7 @@ def quantize_by_rounding(node: Node, op: Builder) -> Outcome:
     if node.y.dtype.kind not in "iu":
         return f"{node.y.dtype} has no counterpart in float arithmetic"
     scale, zero = _parameters(node, op)
-    return _levels(op, op.Div(op.cast(node.x, scale.dtype), scale), zero, node.y.dtype)
+    return _levels(op, op.Div(op.cast(node.x, scale.dtype), scale), zero, node.y)
 
 
 @rule("DequantizeLinear")
@@ -57,7 +57,7 @@ def quantized_product_in_floats(node: Node, op: Builder) -> Outcome:
     if node.op == "QLinearConv":
         w_scale = on_axis(op, w_scale, 1, total.rank)
         total = total if bias is None else op.Add(total, on_axis(op, op.cast(bias, np.float32), 1, total.rank))
-    return _levels(op, op.Mul(total, op.Div(op.Mul(x_scale, w_scale), scale)), zero, node.y.dtype)
+    return _levels(op, op.Mul(total, op.Div(op.Mul(x_scale, w_scale), scale)), zero, node.y)
 
 
 def _centred(
@@ -78,9 +78,10 @@ def _product(node: Node, op: Builder, x: Tensor, w: Tensor) -> Tensor:
     return op.emit("Conv" if "Conv" in node.op else "MatMul", [x, w], node.attrs)[0]
 
 
-def _levels(op: Builder, scaled: Tensor, zero: Tensor, dtype: np.dtype) -> Tensor:
-    if op.target.quantizes and not scaled.constant:
+def _levels(op: Builder, scaled: Tensor, zero: Tensor, like: Tensor) -> Tensor:
+    if op.target.quantizes and like.consumers and not scaled.constant:  # an output's levels are the user's interface
         raise Declined("this toolchain quantizes by itself, and would round the roundings. Start from the float model")
+    dtype = like.dtype
     return op.cast(op.Clip(op.Add(op.Round(scaled), zero), np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
 
 
