@@ -5,6 +5,12 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
+from graphfix.records.quantization import OutputLoss
+
+LITERT = "LiteRT"
+"""In place of a toolchain's name, for the check of a .tflite file."""
+_LISTED_LOSSES = 3
+
 
 class Operation(NamedTuple):
     """One of the steps that a vendor's compiler made of the model."""
@@ -21,7 +27,7 @@ class VendorVerdict:
 
     toolchain: str
     verdict: str
-    """ok, wrong or rejected."""
+    """ok, wrong, rejected, or ruined where the result must survive the board's arithmetic and does not."""
     stage: str
     cause: str
     node: str = ""
@@ -40,6 +46,25 @@ class VendorVerdict:
     tolerance: float | None = None
     outliers: int = 0
     """How many values are past the tolerance."""
+    losses: list[OutputLoss] = field(default_factory=list)
+    """What the board's arithmetic does to the original's outputs, on the user's samples."""
+    samples: int = 0
+    """On how many those were measured."""
+    arithmetic: str = "8 bits"
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def by_vendor(self) -> bool:
+        return self.toolchain != LITERT
+
+    @property
+    def fault(self) -> str:
+        """A clause for the run's verdict, unless this one is ok."""
+        if self.verdict == "ruined":
+            return f"it is ruined in {self.toolchain}'s {self.arithmetic}"
+        if self.verdict == "ok":
+            return ""
+        return "the vendor's toolchain fails on it" if self.by_vendor else "it cannot be written as .tflite"
 
     @property
     def costs(self) -> list[str]:
@@ -54,13 +79,26 @@ class VendorVerdict:
 
     @property
     def sentence(self) -> str:
-        if self.verdict == "ok":
+        if self.verdict in ("ok", "ruined") and not self.by_vendor:
+            return f"LiteRT runs the .tflite file, on the CPU.{self._figures}"
+        if self.verdict in ("ok", "ruined"):
             built = f" It compiles for the chip {self.chip}." if self.chip else ""
             simulated = f"its simulator computes the original's numbers{self._margin}"
-            return f"{self.toolchain} imports it, and {simulated}.{built}"
+            return f"{self.toolchain} imports it, and {simulated}.{built}{self._figures}"
         fault = "computes other numbers" if self.verdict == "wrong" else f"fails to {self.stage} it"
+        subject = f"{self.toolchain} {fault}" if self.by_vendor else "It cannot be written as .tflite"
         culprit = f" The first node at fault is {self.op} {self.node!r}." if self.node else ""
-        return f"{self.toolchain} {fault}: {self.cause.rstrip('.')}.{culprit}"
+        return f"{subject}: {self.cause.rstrip('.')}.{culprit}"
+
+    @property
+    def _figures(self) -> str:
+        if not self.losses:
+            return ""
+        worst = sorted(self.losses, key=lambda loss: (not loss.ruined, loss.snr_db))[:_LISTED_LOSSES]
+        figures = "; ".join(f"{loss.label} {loss.figure}" for loss in worst)
+        which = "the worst are " if len(self.losses) > len(worst) else ""
+        ruin = " That ruins it." if worst[0].ruined else ""
+        return f" In {self.arithmetic}, on {self.samples} of the samples: {which}{figures}.{ruin}"
 
     @property
     def _margin(self) -> str:
