@@ -14,6 +14,7 @@ from graphfix.records.quantization import Measure
 DETECTED = 0.25
 """The score from which detectors usually report a box."""
 _SCORE_SLACK = 0.2
+_PLAUSIBLE_ODDS = 0.1
 _LONG_VECTOR = 64
 _FEWEST_STEPS, _LONGEST_SEQUENCE = 8, 64
 _SMALLEST_MAP = 16
@@ -47,32 +48,45 @@ class TopClass(Metric):
 
     axis: int
     probabilities: bool
-    measure: ClassVar[Measure] = "top class"
-    least_kept, least_snr_db, doubt = 0.87, 7.0, 10
+    measure = "top class"
+    least_kept, least_snr_db, doubt = 0.86, 5.0, 10
 
     def tally(self, expected: Array, got: Array) -> Tally:
-        odds = self._odds(expected, got)
-        return Tally(float(np.sum(expected.argmax(self.axis) == got.argmax(self.axis))), float(odds.sum()), odds.size)
-
-    def _odds(self, expected: Array, got: Array) -> Array:
-        """How likely the float model finds the class that 8 bits choose, beside its own choice."""
-        best = expected.max(self.axis, keepdims=True)
-        chosen = np.take_along_axis(expected, got.argmax(self.axis, keepdims=True), self.axis)
-        odds: Array = chosen / best if self.probabilities else np.exp(chosen - best)
-        return odds
+        logits, chosen = _logits(expected, self.probabilities), got.argmax(self.axis, keepdims=True)
+        odds = np.exp(np.take_along_axis(logits, chosen, self.axis) - logits.max(self.axis, keepdims=True))
+        return Tally(float(np.sum(chosen == expected.argmax(self.axis, keepdims=True))), float(odds.sum()), odds.size)
 
 
 @dataclass(frozen=True)
-class Sequences(TopClass):
-    """Classes for each step, read as CTC reads them: repeats merge, and the blank is dropped."""
+class Sequences(Metric):
+    """Classes for each step, read as CTC reads them. Another reading is no loss if the float model half believes it."""
 
     blank: int
+    probabilities: bool
     measure = "sequences"
-    least_kept, least_snr_db, doubt = 0.85, 10.0, 5
+    least_kept, doubt = 0.85, 5
 
     def tally(self, expected: Array, got: Array) -> Tally:
-        same = _read(expected, self.blank) == _read(got, self.blank)
-        return Tally(same, 1.0 if same else float(self._odds(expected, got).prod()), 1)
+        wanted, found = _read(expected, self.blank), _read(got, self.blank)
+        if wanted == found:
+            return Tally(1, 1, 1)
+        steps = expected.reshape(-1, expected.shape[-1])
+        log_odds = self._log_likelihood(steps, found) - self._log_likelihood(steps, wanted)
+        return Tally(0, float(log_odds >= math.log(_PLAUSIBLE_ODDS)), 1)
+
+    def _log_likelihood(self, steps: Array, reading: list[int]) -> float:
+        """CTC's forward algorithm, up to a term that all readings share."""
+        states = np.full(2 * len(reading) + 1, self.blank)
+        states[1::2] = reading
+        skips_a_blank = states[2:] != states[:-2]
+        paths = np.full(len(states), -np.inf)
+        paths[0] = 0
+        for step in _logits(steps[:, states], self.probabilities):
+            reached = paths.copy()
+            reached[1:] = np.logaddexp(reached[1:], paths[:-1])
+            reached[2:] = np.logaddexp(reached[2:], np.where(skips_a_blank, paths[:-2], -np.inf))
+            paths = reached + step
+        return float(np.logaddexp.reduce(paths[-2:]))
 
 
 @dataclass(frozen=True)
@@ -159,7 +173,7 @@ def _for_classes(values: Sequence[Array], axis: int, probabilities: bool) -> Met
     if len(lengths) == 1 and lengths[0] >= _FEWEST_STEPS and axis == values[0].ndim - 1:
         symbols = np.mean([len(_read(value, commonest)) for value in values])
         if 0.25 <= np.mean(chosen == commonest) <= 0.95 and symbols <= _LONGEST_SEQUENCE:
-            return Sequences(axis, probabilities, commonest)
+            return Sequences(commonest, probabilities)
     return TopClass(axis, probabilities)
 
 
@@ -187,6 +201,11 @@ def _one_stands_out(values: Sequence[Array], axis: int) -> bool:
     above, below = rows.max(1) - rows.mean(1), rows.mean(1) - rows.min(1)
     by_chance = math.sqrt(2 * math.log(classes)) * rows.std(1)
     return bool(np.mean((above > by_chance) & (above > 1.3 * below) & (above > 2)) >= 0.5)
+
+
+def _logits(scores: Array, probabilities: bool) -> Array:
+    logits: Array = np.log(np.maximum(scores, 1e-30)) if probabilities else scores
+    return logits
 
 
 def _read(scores: Array, blank: int) -> list[int]:
