@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphfix.files.weights import Array
-from graphfix.quantize.metrics import DETECTED, Detections, Equal, Mask, Metric, Tally, metric_for
+from graphfix.quantize.metrics import DETECTED, Detections, Equal, Mask, Metric, Tally, metric_at_detections, metric_for
 from graphfix.quantize.output_parts import OutputPart, parts_of
 from graphfix.records.quantization import OutputLoss
 
@@ -17,6 +17,7 @@ Outputs: TypeAlias = Mapping[str, Array]
 MOST_DB = 150.0
 """The bound on a signal-to-noise ratio either way, as equal values would have an infinite one."""
 _STUDIED_ELEMENTS = 1 << 25
+_FEWEST_FOR_A_VARIANCE = 8
 
 
 def output_losses(expected: Sequence[Outputs], got: Iterable[Outputs]) -> list[OutputLoss]:
@@ -80,7 +81,9 @@ def _gauges(output: str, values: Sequence[Array]) -> list[_Gauge]:
     if scores is None or not any(scores.of(value).max() >= DETECTED for value in values):
         return [_Gauge(output, part, metric) for part, metric in metrics.items()]
     return [
-        _Gauge(output, part, metric) if part == scores else _Gauge(output, part, Metric(), scores)
+        _Gauge(output, part, metric)
+        if part == scores
+        else _Gauge(output, part, metric_at_detections(part.rows(values[0])), scores)
         for part, metric in metrics.items()
     ]
 
@@ -110,9 +113,9 @@ class _Sums:
 
     @property
     def variance(self) -> float:
-        """Of values that are all but constant, their power."""
+        """Of a handful of values, or of ones that are all but constant, their power."""
         variance = self.power - (self.total / max(self.count, 1)) ** 2
-        return variance if variance > 1e-6 * self.power else self.power
+        return variance if self.count >= _FEWEST_FOR_A_VARIANCE and variance > 1e-6 * self.power else self.power
 
 
 class _Reading:
@@ -129,10 +132,11 @@ class _Reading:
             return
         # A result of another size shares nothing with the original's.
         got = got.reshape(expected.shape) if got.size == expected.size else np.zeros_like(expected)
-        wanted, found = _finite(part.of(expected)), _finite(part.of(got))
-        if scores is not None:
-            detected = np.broadcast_to(scores.of(expected).max(scores.axis, keepdims=True) >= DETECTED, wanted.shape)
-            wanted, found = wanted[detected], found[detected]
+        if scores is None:
+            wanted, found = _finite(part.of(expected)), _finite(part.of(got))
+        else:
+            detected = scores.rows(expected).max(1) >= DETECTED
+            wanted, found = _finite(part.rows(expected)[detected]), _finite(part.rows(got)[detected])
         self._signal.add(wanted)
         self._noise.add(np.subtract(found, wanted, dtype=np.float64))
         self._tallies.append(self.gauge.metric.tally(wanted, found))
@@ -142,7 +146,7 @@ class _Reading:
         snr_db = decibels(self._signal.variance, self._noise.power)
         agreeing, kept, total = (sum(column) for column in zip(Tally(0, 0, 0), *self._tallies, strict=True))
         if not total:
-            return OutputLoss(output, part, Metric.measure, snr_db, snr_db, snr_db < Metric.least_snr_db)
+            return OutputLoss(output, part, Metric.measure, snr_db, snr_db, snr_db < metric.least_snr_db)
         # A few samples can all agree, or all differ, by luck. The noise then says more than their count.
         by_noise = max(0.0, 1 - (1 - metric.least_kept) * 10 ** ((metric.least_snr_db - snr_db) / 10))
         likely_kept = (kept + metric.doubt * by_noise) / (total + metric.doubt)

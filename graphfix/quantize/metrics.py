@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from graphfix.files.weights import Array
+from graphfix.quantize.output_parts import BOX
 from graphfix.records.quantization import Measure
 
 DETECTED = 0.25
@@ -116,10 +117,29 @@ class Detections(Metric):
     """Scores that are nearly all zero. Only those count that either model would report."""
 
     measure = "detections"
-    least_kept, doubt = 0.8, 5
+    least_kept, least_snr_db, doubt = 0.65, 3.0, 5
 
     def tally(self, expected: Array, got: Array) -> Tally:
         return _share(np.abs(got - expected) <= _SCORE_SLACK, np.maximum(expected, got) >= DETECTED)
+
+
+@dataclass(frozen=True)
+class Boxes(Metric):
+    """Rows of four, as two corners or as a centre and a size. A box is kept if it overlaps the original by half."""
+
+    corners: bool
+    measure = "overlap"
+    least_kept = 0.87
+
+    def tally(self, expected: Array, got: Array) -> Tally:
+        (low, high), (got_low, got_high) = self._corners(expected), self._corners(got)
+        shared = _area(np.maximum(low, got_low), np.minimum(high, got_high))
+        overlaps = shared / np.maximum(_area(low, high) + _area(got_low, got_high) - shared, 1e-30)
+        return Tally(float(overlaps.sum()), float(np.sum(overlaps >= 0.5)), len(overlaps))
+
+    def _corners(self, boxes: Array) -> tuple[Array, Array]:
+        first, second = boxes[:, :2], boxes[:, 2:]
+        return (first, second) if self.corners else (first - second / 2, first + second / 2)
 
 
 class Cosine(Metric):
@@ -160,6 +180,15 @@ def metric_for(values: Sequence[Array]) -> Metric:
     if low < 0 and _one_stands_out(values, long_axes[-1]):
         return _for_classes(values, long_axes[-1], probabilities=False)
     return Cosine() if len(shape) <= 3 and shape[-1] >= _LONG_VECTOR else Metric()
+
+
+def metric_at_detections(rows: Array) -> Metric:
+    """For a part that goes with a detector's scores. It has a row for each place where an object might be."""
+    if rows.shape[1] != BOX:
+        return Detections() if rows.min() >= 0 and rows.max() <= 1 else Metric()
+    if np.mean(rows[:, 2:] > rows[:, :2]) > 0.99 and np.mean(rows < 0) < 0.1:
+        return Boxes(corners=True)
+    return Boxes(corners=False) if np.mean(rows > 0) > 0.99 else Metric()
 
 
 def _for_classes(values: Sequence[Array], axis: int, probabilities: bool) -> Metric:
@@ -203,8 +232,13 @@ def _one_stands_out(values: Sequence[Array], axis: int) -> bool:
     return bool(np.mean((above > by_chance) & (above > 1.3 * below) & (above > 2)) >= 0.5)
 
 
+def _area(low: Array, high: Array) -> Array:
+    area: Array = np.maximum(high - low, 0).prod(1, np.float64)
+    return area
+
+
 def _logits(scores: Array, probabilities: bool) -> Array:
-    logits: Array = np.log(np.maximum(scores, 1e-30)) if probabilities else scores
+    logits: Array = np.log(np.maximum(scores, 1e-30)) if probabilities else scores.astype(np.float64)
     return logits
 
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
 from graphfix.files.weights import Array
 
+BOX = 4
 # At this ratio the smaller part is left with 16 of the 256 levels.
 _RATIO = 16
 _FEWEST_IN_A_SLICE = 8
 _MOST_NAMED_RUNS = 3
-_BOX = 4
+_SPARSE = 0.05
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,16 @@ class OutputPart:
     def of(self, value: Array) -> Array:
         return value if self.axis is None else np.take(value, self.slices, self.axis)
 
+    def rows(self, value: Array) -> Array:
+        """As a matrix, with a column for each slice."""
+        return np.moveaxis(self.of(value), self.axis or 0, -1).reshape(-1, len(self.slices))
+
     @property
     def name(self) -> str:
         """As NumPy would index it."""
         if self.axis is None:
             return ""
-        runs = [[index for _, index in run] for _, run in groupby(enumerate(self.slices), lambda at: at[1] - at[0])]
+        runs = np.split(self.slices, np.flatnonzero(np.diff(self.slices) > 1) + 1)
         spans = [f"{run[0]}:{run[-1] + 1}" if len(run) > 1 else str(run[0]) for run in runs]
         if len(spans) > _MOST_NAMED_RUNS:
             spans[_MOST_NAMED_RUNS:] = ["…"]
@@ -63,15 +67,25 @@ def _groups(values: Sequence[Array], axis: int) -> list[tuple[int, ...]]:
     peaks = np.where(scores, 1, np.maximum(-low, high))
     ranked = np.sort(peaks)
     borders = ranked[1:][ranked[1:] > _RATIO * ranked[:-1]]
-    if borders.size:
-        kinds = 2 * np.searchsorted(borders, peaks, "right") + scores
-    elif _opens_with_a_box(mean) and scores[_BOX:].all():
-        kinds = np.arange(len(peaks)) >= _BOX
-    else:
-        return []
-    return sorted(tuple(np.flatnonzero(kinds == kind).tolist()) for kind in np.unique(kinds))
+    kinds = 2 * np.searchsorted(borders, peaks, "right") + scores
+    if not borders.size:
+        if not _opens_with_a_box(mean, scores):
+            return []
+        kinds = np.arange(len(peaks)) >= BOX
+    elif not scores.any() and np.count_nonzero(np.diff(kinds)) > borders.size:
+        return []  # scattered loud or silent slices, as in an embedding, are no fields
+    groups = [tuple(np.flatnonzero(kinds == kind).tolist()) for kind in np.unique(kinds)]
+    return sorted(
+        piece for group in groups for piece in (_objectness_apart(group, mean) if scores[group[0]] else [group])
+    )
 
 
-def _opens_with_a_box(mean: Array) -> bool:
-    """Boxes in shares of the picture are as small as scores, but the scores are nearly all zero."""
-    return len(mean) > _BOX and bool(mean[:_BOX].min() > max(0.05, _RATIO * mean[_BOX:].max()))
+def _opens_with_a_box(mean: Array, scores: Array) -> bool:
+    """Boxes that are undecoded, or in shares of the picture, are as small as scores. But scores are nearly all zero."""
+    return len(mean) > BOX and bool(scores[BOX:].all() and mean[BOX] < _SPARSE < np.abs(mean[:BOX]).min() / 2)
+
+
+def _objectness_apart(group: tuple[int, ...], mean: Array) -> list[tuple[int, ...]]:
+    """After an objectness, the classes' scores are high in the background too, where they mean nothing."""
+    first, others = group[:1], group[1:]
+    return [first, others] if mean[first[0]] < _SPARSE and mean[list(others)].sum() > 4 * _SPARSE else [group]
