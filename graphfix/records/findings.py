@@ -1,6 +1,6 @@
 """What a run, a check, a comparison or a look at a model found."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from graphfix.records.blockers import Blocker, MixedScale
 from graphfix.records.differences import Difference, OutputError
-from graphfix.records.quantization import Quantization
+from graphfix.records.quantization import Quantization, ruined_outputs
 from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
 from graphfix.records.sketch import Sketch
 from graphfix.records.vendors import VendorVerdict
@@ -18,6 +18,7 @@ EVIDENCE = {
     "compiler": "the vendor's compiler, not its simulator or a board",
     "documents": "the vendor's documents alone, not its toolchain or a board",
 }
+_WAY_OUT = "Keep those layers on the host with --cut-at, or give them 16 bits in the vendor's quantizer."
 
 
 class Profile(Protocol):
@@ -29,11 +30,14 @@ class Profile(Protocol):
     @property
     def evidence(self) -> str: ...
 
+    @property
+    def quantizes(self) -> bool: ...
+
 
 class Findings:
     @property
     def verdict(self) -> str:
-        """One sentence."""
+        """The outcome, in a few sentences."""
         raise NotImplementedError
 
 
@@ -65,15 +69,50 @@ class Comparison(Findings):
 
 
 @dataclass(frozen=True)
-class Check(Findings):
+class ForTarget(Findings):
+    """What a check and a run both tell of a target's 8 bits."""
+
     target: Profile
+    _: KW_ONLY
+    quantization: Quantization | None = None
+    how_to_check: str = "Give real inputs with --inputs to check them."
+    """Said of a target that quantizes, if 8 bits were not measured. Empty where they will not be used."""
+
+    @property
+    def ruin(self) -> str:
+        """A clause on what 8 bits ruin. Empty if nothing, or if they were not measured."""
+        return self.quantization.ruin if self.quantization and self.quantization.ruined else ""
+
+    @property
+    def _advice(self) -> list[str]:
+        return self.quantization.advice if self.quantization else []
+
+    @property
+    def _survival(self) -> str:
+        """What is known of 8 bits that ruin nothing."""
+        if self.quantization:
+            return f"It survives 8 bits, as simulated on {counted(self.quantization.final.samples, 'sample')}."
+        return f"8 bits were not checked. {self.how_to_check}" if self.target.quantizes and self.how_to_check else ""
+
+    @property
+    def _basis(self) -> str:
+        return f"The profile rests on {EVIDENCE[self.target.evidence]}."
+
+
+@dataclass(frozen=True)
+class Check(ForTarget):
     blockers: list[Blocker]
     mixed_scales: list[MixedScale]
-    quantization: Quantization | None = field(default=None, kw_only=True)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def ready(self) -> bool:
         return not self.blockers
+
+    @property
+    def float_only(self) -> bool:
+        """Whether 8 bits ruin the model as it is."""
+        return bool(self._ruin_and_cure)
 
     @property
     def fixable(self) -> bool:
@@ -82,11 +121,25 @@ class Check(Findings):
 
     @property
     def verdict(self) -> str:
-        if self.ready:
-            return f"Ready for {self.target.name} as it is. {_basis(self.target)}"
-        lasting = sum(not blocker.fixed_by for blocker in self.blockers)
-        outlook = f"No pass fixes {lasting} of them." if lasting else "A run fixes them all."
-        return f"Not ready for {self.target.name}: {counted(len(self.blockers), 'blocker')}. {outlook}"
+        name = self.target.name
+        if self.blockers:
+            lasting = sum(not blocker.fixed_by for blocker in self.blockers)
+            outlook = f"No pass fixes {lasting} of them." if lasting else "A run fixes them all."
+            opening = f"Not ready for {name}: {counted(len(self.blockers), 'blocker')}. {outlook}"
+            return _joined(opening, self._ruin_and_cure)
+        if self.float_only:
+            return f"Ready for {name} in float only. {self._ruin_and_cure}"
+        return _joined(f"Ready for {name} as it is.", self._survival, self._basis)
+
+    @property
+    def _ruin_and_cure(self) -> str:
+        if self.ruin:
+            return _joined(f"{self.ruin}.", "A run with --quantize may cure that.", *self._advice)
+        if self.quantization and self.quantization.before.ruined:
+            return (
+                f"8 bits ruin {ruined_outputs(self.quantization.before.outputs)}. A run with these inputs cures that."
+            )
+        return ""
 
 
 class PartSize(NamedTuple):
@@ -96,8 +149,7 @@ class PartSize(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Run(Findings):
-    target: Profile
+class Run(ForTarget):
     opset: int
     passes: list[Step]
     rewrites: list[Rewrite]
@@ -113,30 +165,57 @@ class Run(Findings):
     vendors: list[VendorVerdict]
     notes: list[str]
     written: list[Path]
-    quantization: Quantization | None = field(default=None, kw_only=True)
 
     @property
     def verified(self) -> bool:
+        """Whether the exact steps' result is equivalent to the original."""
         return self.comparison.equivalent
 
     @property
+    def inexact(self) -> bool:
+        """Whether steps for 8 bits then changed the float model."""
+        return bool(self.quantization and self.quantization.inexact)
+
+    @property
     def ready(self) -> bool:
-        """Verified equivalent, with nothing left that the target refuses."""
-        if self.quantization and self.quantization.required and self.quantization.ruined:
-            return False
-        return self.verified and not self.blockers and all(vendor.verdict == "ok" for vendor in self.vendors)
+        """Verified, with nothing left that the target refuses, and sound in 8 bits where that was asked for."""
+        return self.verified and not self._obstacle
+
+    @property
+    def float_only(self) -> bool:
+        """Whether 8 bits ruin the result, by graphfix's estimate or by a vendor's."""
+        return bool(self.ruin)
 
     @property
     def verdict(self) -> str:
         name = self.target.name
         if not self.verified:
             return f"Not verified. {self.comparison.verdict}"
+        if self._obstacle:
+            return f"Not ready for {name}: {self._obstacle}"
+        if self.float_only:
+            opening = f"Ready for {name} in float only: it is verified equivalent, but {self.ruin}."
+            return _joined(opening, "Add --quantize, which may cure that.", *self._advice)
+        grounds = self._basis
+        if self.vendors:
+            grounds = "The vendor's toolchain agrees. No board has run it."
+        if self.quantization and self.inexact:
+            return _joined(
+                f"Ready for {name}.", self._survival, "The exact steps were verified.", self.quantization.drift, grounds
+            )
+        return _joined(f"Ready for {name}, and verified equivalent.", self._survival, grounds)
+
+    @property
+    def _obstacle(self) -> str:
+        """Why a verified result is not ready, if it is not."""
+        but = "" if self.inexact else "equivalent, but "
         if self.blockers:
-            return f"Not ready for {name}: equivalent, but with {counted(len(self.blockers), 'blocker')} left."
-        if not self.ready:
-            return f"Not ready for {name}: equivalent, but the vendor's toolchain fails on it."
-        grounds = "The vendor's toolchain agrees. No board has run it." if self.vendors else _basis(self.target)
-        return f"Ready for {name}, and verified equivalent. {grounds}"
+            left = f"{counted(len(self.blockers), 'blocker')} left."
+            return left if self.inexact else f"{but}with {left}"
+        if self.quantization and self.quantization.required and self.quantization.ruined:
+            return _joined(f"{self.ruin}.", *(self._advice or [_WAY_OUT]))
+        failed = [vendor for vendor in self.vendors if vendor.verdict != "ok"]
+        return f"{but}the vendor's toolchain fails on it." if failed else ""
 
 
 @dataclass(frozen=True)
@@ -169,5 +248,5 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def _basis(target: Profile) -> str:
-    return f"The profile rests on {EVIDENCE[target.evidence]}."
+def _joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))

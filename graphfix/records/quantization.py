@@ -1,18 +1,17 @@
 """What 8 bits do to a model, and what was done about it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 Measure: TypeAlias = Literal["top class", "sequences", "detections", "overlap", "cosine", "equal", "signal-to-noise"]
 
-_FIGURES: dict[Measure, str] = {
-    "top class": "{:.0%} same top class",
-    "sequences": "{:.0%} same sequence",
-    "detections": "{:.0%} same detections",
-    "overlap": "{:.0%} overlap",
-    "cosine": "cosine {:.3f}",
-    "equal": "{:.0%} equal",
-    "signal-to-noise": "{:.1f} dB signal-to-noise",
+_NAMED_LAYERS = 3
+_TERMS: dict[Measure, str] = {
+    "top class": "same top class",
+    "sequences": "same sequence",
+    "detections": "same detections",
+    "equal": "equal values",
 }
 
 
@@ -34,8 +33,18 @@ class OutputLoss:
         return f"{self.output}{self.part}"
 
     @property
+    def term(self) -> str:
+        return _TERMS.get(self.measure, self.measure)
+
+    @property
+    def amount(self) -> str:
+        if self.measure == "signal-to-noise":
+            return f"{self.value:.1f} dB"
+        return f"{self.value:.3f}" if self.measure == "cosine" else f"{self.value:.0%}"
+
+    @property
     def figure(self) -> str:
-        return _FIGURES[self.measure].format(self.value)
+        return f"cosine {self.amount}" if self.measure == "cosine" else f"{self.amount} {self.term}"
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,11 @@ class InexactStep:
     float_snr_db: float
     """The float model's outputs with this step, against those without it."""
 
+    @property
+    def sentence(self) -> str:
+        gain = f"{self.gain_db:+.1f} dB in 8 bits, on samples that it was not fitted to"
+        return f"{'Kept' if self.kept else 'Left out'} the inexact step {self.name}: {gain}."
+
 
 @dataclass(frozen=True)
 class Quantization:
@@ -109,3 +123,28 @@ class Quantization:
     def inexact(self) -> bool:
         """Whether the result is no longer equivalent to the original."""
         return any(step.kept for step in self.steps)
+
+    @property
+    def drift(self) -> str:
+        """How far the inexact steps moved the float model, at the output that moved most."""
+        worst = min(self.float_outputs, key=lambda loss: loss.snr_db, default=None)
+        if worst is None:
+            return "Inexact steps then changed the float model."
+        noise = "" if worst.measure == "signal-to-noise" else f", {worst.snr_db:.1f} dB signal-to-noise"
+        return f"Inexact steps then moved the float model: {worst.figure}{noise} at {worst.label!r}."
+
+    @property
+    def ruin(self) -> str:
+        """A clause that names the output and the layers."""
+        nodes = list(dict.fromkeys(layer.node for layer in self.final.layers))[:_NAMED_LAYERS]
+        culprits = f", most of all at {', '.join(map(repr, nodes))}" if nodes else ""
+        return f"8 bits ruin {ruined_outputs(self.final.outputs)}{culprits}"
+
+
+def ruined_outputs(losses: Sequence[OutputLoss]) -> str:
+    """The first by name and figure, and a count of the others. Empty if there are none."""
+    ruined = [loss for loss in losses if loss.ruined]
+    if not ruined:
+        return ""
+    others = f" and {len(ruined) - 1} more" if len(ruined) > 1 else ""
+    return f"{ruined[0].label!r} ({ruined[0].figure}){others}"

@@ -48,4 +48,6 @@ class PortChange:
 
     @property
     def sentence(self) -> str:
+        if self.after == "gone":
+            return f"Input {self.name!r} is gone, as nothing reads a value of it."
         return f"Port {self.name!r} is now {self.after}, not {self.before}."

@@ -6,7 +6,10 @@ from functools import singledispatch
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphfix.records.findings import Check, Comparison, Drawing, Findings, Run, Summary
+from graphfix.records.quantization import Quantization
 
 FORMAT = 1
 
@@ -28,6 +31,7 @@ def _run(run: Run) -> dict[str, Any]:
         "evidence": run.target.evidence,
         "ready": run.ready,
         "verified": run.verified,
+        "equivalent": run.verified and not run.inexact,
         "opset": run.opset,
         "parts": {role: size.nodes for role, size in run.part_sizes.items()},
         "comparison": _facts(run.comparison),
@@ -38,6 +42,7 @@ def _run(run: Run) -> dict[str, Any]:
         "operators_before": run.operators_before,
         "operators_after": run.operators_after,
         "mixed_scales": run.mixed_scales,
+        "quantization": _quantization(run.quantization),
         "vendors": run.vendors,
         "notes": run.notes,
         "written": run.written,
@@ -52,6 +57,8 @@ def _check(check: Check) -> dict[str, Any]:
         "ready": check.ready,
         "blockers": check.blockers,
         "mixed_scales": check.mixed_scales,
+        "quantization": _quantization(check.quantization),
+        "notes": check.notes,
     }
 
 
@@ -70,6 +77,10 @@ def _drawing(drawing: Drawing) -> dict[str, Any]:
     return {"kind": "drawing", **_fields(drawing)}
 
 
+def _quantization(found: Quantization | None) -> dict[str, Any] | None:
+    return {"ruined": found.ruined, "inexact": found.inexact, **_fields(found)} if found else None
+
+
 def _fields(record: Any) -> dict[str, Any]:
     return {entry.name: getattr(record, entry.name) for entry in fields(record)}
 
@@ -83,6 +94,8 @@ def _jsonable(value: Any) -> Any:
         return {key: _jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_jsonable(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return str(value) if isinstance(value, Path) else value

@@ -9,10 +9,11 @@ from graphfix.records.blockers import Blocker, MixedScale, by_cause
 from graphfix.records.findings import Check, Comparison, Drawing, Findings, Run, Summary, counted
 from graphfix.records.rewrites import Rewrite
 from graphfix.records.vendors import VendorVerdict
+from graphfix.reports import page_8_bits
+from graphfix.reports.blocks import MOST_NAMES, names, side_by_side, table
 from graphfix.reports.drawing import draw
 from graphfix.reports.markup import Content, Markup, tag
 
-_MOST_NAMES = 200
 _MOST_DRAWINGS = 6
 _MOST_NOTES = 4
 
@@ -29,7 +30,7 @@ def document(findings: Findings) -> str:
         '<meta name="color-scheme" content="light dark">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
     )
-    body = tag("body", fragment(findings), style="margin: 2em")
+    body = tag("body", fragment(findings), style="margin: min(2em, 4vw)")
     return "<!doctype html>\n" + tag("html", tag("head", head, tag("title", "graphfix report")), body, lang="en") + "\n"
 
 
@@ -50,21 +51,23 @@ def _result(result: Run) -> Content:
     changed = [op for op in before | after if before.get(op) != after.get(op)]
     operators = [(op, before.get(op, 0), after.get(op, 0)) for op in changed]
     operators.append((tag("b", "all nodes"), sum(before.values()), sum(after.values())))
+    compared = "The exact steps' result" if result.inexact else "The result"
     return [
-        _verdict(result, result.ready),
+        _verdict(result, result.ready, warns=result.float_only),
         _notes(undone),
         _notes([port.sentence for port in result.ports]),
         _notes([*result.comparison.notes, *result.notes]),
         _scales(result.mixed_scales),
         _blockers(result.blockers),
+        page_8_bits.section(result.quantization, result.vendors),
         map(_vendor, result.vendors),
-        _columns(
+        side_by_side(
             [
-                _table("Passes", ("pass", "nodes changed", "largest error", "tolerance", "", "time"), passes),
-                _outputs("The result against the original", result.comparison),
+                table("Passes", ("pass", "nodes changed", "largest error", "tolerance", "", "time"), passes),
+                _outputs(f"{compared} against the original", result.comparison),
                 _parts(result),
             ],
-            _table("Operators that changed", ("operator", "before", "after"), operators),
+            table("Operators that changed", ("operator", "before", "after"), operators),
         ),
         _rewrites(result.rewrites),
     ]
@@ -72,7 +75,13 @@ def _result(result: Run) -> Content:
 
 @_body.register
 def _check(check: Check) -> Content:
-    return [_verdict(check, check.ready), _scales(check.mixed_scales), _blockers(check.blockers)]
+    return [
+        _verdict(check, check.ready, warns=check.float_only),
+        _notes(check.notes),
+        _scales(check.mixed_scales),
+        _blockers(check.blockers),
+        page_8_bits.section(check.quantization),
+    ]
 
 
 @_body.register
@@ -86,12 +95,12 @@ def _summary(summary: Summary) -> Content:
     metadata = [(tag("code", key), value[:200]) for key, value in summary.metadata.items()]
     return [
         tag("p", summary.verdict, class_="verdict plain"),
-        _columns(
+        side_by_side(
             [
-                _table("Ports", ("name", "", "type"), ports, numbers=False),
-                _table("Metadata", ("key", "value"), metadata, numbers=False),
+                table("Ports", ("name", "", "type"), ports, numbers=False),
+                table("Metadata", ("key", "value"), metadata, numbers=False),
             ],
-            _table("Operators", ("operator", "nodes"), list(summary.operators.items())),
+            table("Operators", ("operator", "nodes"), list(summary.operators.items())),
         ),
     ]
 
@@ -101,12 +110,13 @@ def _drawing(drawing: Drawing) -> Content:
     return [tag("p", drawing.verdict, class_="quiet"), tag("div", draw(drawing.sketch), class_="change")]
 
 
-def _verdict(findings: Findings, good: bool) -> Markup:
-    return tag("p", findings.verdict, class_="verdict good" if good else "verdict")
+def _verdict(findings: Findings, good: bool, warns: bool = False) -> Markup:
+    tone = "verdict warns" if warns else "verdict good"
+    return tag("p", findings.verdict, class_=tone if good else "verdict")
 
 
 def _notes(texts: Sequence[str]) -> Content:
-    notes = [tag("p", text, class_="note") for text in texts[:_MOST_NAMES]]
+    notes = [tag("p", text, class_="note") for text in texts[:MOST_NAMES]]
     if len(notes) <= _MOST_NOTES:
         return notes
     return [notes[:3], tag("details", tag("summary", f"{len(texts) - 3} more like these"), notes[3:])]
@@ -121,7 +131,7 @@ def _blockers(blockers: Sequence[Blocker]) -> Content:
         tag(
             "details",
             tag("summary", tag("b", cause.heading), f": {cause.reason}. ", tag("span", cause.advice, class_="quiet")),
-            _names([f"{blocker.op} {blocker.node}" for blocker in cause.blockers]),
+            names([f"{blocker.op} {blocker.node}" for blocker in cause.blockers]),
         )
         for cause in by_cause(blockers)
     ]
@@ -132,7 +142,7 @@ def _vendor(vendor: VendorVerdict) -> Content:
     return [
         tag("h3", vendor.toolchain),
         [tag("p", text) for text in (vendor.sentence, *vendor.costs)],
-        _table(
+        table(
             "The costliest operations, by the vendor's estimate",
             ("node", "operation", "engine", "cycles"),
             vendor.costliest,
@@ -142,14 +152,14 @@ def _vendor(vendor: VendorVerdict) -> Content:
 
 def _outputs(title: str, comparison: Comparison) -> Content:
     rows = [(tag("code", output.name), *_against(output.error, output.tolerance)) for output in comparison.outputs]
-    return _table(title, ("output", "largest error", "tolerance", ""), rows)
+    return table(title, ("output", "largest error", "tolerance", ""), rows)
 
 
 def _parts(result: Run) -> Content:
     if len(result.part_sizes) == 1:
         return None
     rows = [(role, *size) for role, size in result.part_sizes.items()]
-    return _table("Parts", ("part", "nodes", "inputs", "outputs"), rows)
+    return table("Parts", ("part", "nodes", "inputs", "outputs"), rows)
 
 
 def _against(error: float, tolerance: float) -> Sequence[Content]:
@@ -185,28 +195,9 @@ def _rules(by_rule: Mapping[tuple[str, str], list[Rewrite]]) -> Iterable[Markup]
         body = []
         for kind in drawn:
             body.append(tag("div", draw(kind.before), tag("span", "→"), draw(kind.after), class_="change"))
-            body.append(_names(kind.nodes))
+            body.append(names(kind.nodes))
         if rest:
             body.append(tag("p", f"And {counted(len(rest), 'more form')}, at:"))
-            body.append(_names([name for kind in rest for name in kind.nodes]))
+            body.append(names([name for kind in rest for name in kind.nodes]))
         unfolded = {"open": ""} if len(by_rule) <= 2 else {}
         yield tag("details", heading, body, **unfolded)
-
-
-def _names(names: Sequence[str]) -> Markup:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return tag("p", tag("code", ", ".join(names[:_MOST_NAMES])), more, class_="quiet")
-
-
-def _columns(*columns: Content) -> Markup:
-    return tag("div", (tag("div", column) for column in columns), class_="columns")
-
-
-def _table(title: str, headings: Sequence[str], rows: Sequence[Iterable[Content]], numbers: bool = True) -> Content:
-    def row(cell: str, values: Iterable[Content]) -> Markup:
-        label, *others = values
-        return tag("tr", tag(cell, label), (tag(cell, value, class_="number" if numbers else "") for value in others))
-
-    if not rows:
-        return None
-    return [tag("h3", title), tag("table", row("th", headings), (row("td", values) for values in rows))]

@@ -10,10 +10,13 @@ from rich.text import Text
 from graphfix.errors import printable
 from graphfix.records.blockers import Blocker, MixedScale, by_cause
 from graphfix.records.findings import Check, Comparison, Run, counted
-from graphfix.records.vendors import Probe
+from graphfix.records.quantization import OutputLoss, Quantization
+from graphfix.records.vendors import Probe, VendorVerdict
+from graphfix.reports.losses import loss_columns, loss_rows
 
 _NAMED_NODES = 12
 _NAMED_TENSORS = 4
+_NAMED_LAYERS = 5
 
 
 def say(console: Console, text: str, style: str = "") -> None:
@@ -50,7 +53,8 @@ def show_result(console: Console, result: Run) -> None:
         say(console, note, "yellow")
     if result.verified:
         before, after = (sum(counts.values()) for counts in (result.operators_before, result.operators_after))
-        say(console, f"{counted(before, 'node')} became {after}. {result.comparison.verdict}")
+        verdict = "The exact steps are verified." if result.inexact else result.comparison.verdict
+        say(console, f"{counted(before, 'node')} became {after}. {verdict}")
     if len(result.part_sizes) > 1:
         for role, size in result.part_sizes.items():
             counts = counted(size.nodes, "node"), counted(size.inputs, "input"), counted(size.outputs, "output")
@@ -62,14 +66,18 @@ def show_result(console: Console, result: Run) -> None:
             say(console, sentence)
         if vendor.costliest:
             table(console, ("costliest node", "operation", "engine", "cycles"), vendor.costliest)
+    _show_8_bits(console, result.quantization, result.vendors)
     say(console, f"Wrote {', '.join(map(str, result.written))}" if result.written else "No model was written.")
-    say(console, result.verdict, _style(result.ready))
+    say(console, result.verdict, _style(result.ready, warns=result.float_only))
 
 
 def show_check(console: Console, check: Check) -> None:
     _show_blockers(console, check.blockers)
     _show_scales(console, check.mixed_scales, advise=True)
-    say(console, check.verdict, _style(check.ready))
+    for note in check.notes:
+        say(console, note, "yellow")
+    _show_8_bits(console, check.quantization)
+    say(console, check.verdict, _style(check.ready, warns=check.float_only))
 
 
 def show_comparison(console: Console, comparison: Comparison) -> None:
@@ -118,9 +126,36 @@ def _show_scales(console: Console, found: Sequence[MixedScale], advise: bool) ->
         say(console, "Where that happens after the last convolution, --split cuts before it.", "yellow")
 
 
+def _show_8_bits(console: Console, quantization: Quantization | None, vendors: Sequence[VendorVerdict] = ()) -> None:
+    columns = loss_columns(quantization, vendors)
+    if rows := loss_rows(columns):
+        console.print()
+        cells = [(row.label, row.term, *map(_amount, row.losses)) for row in rows[:_NAMED_NODES]]
+        table(console, ("in 8 bits", "", *columns), cells, numbers=True)
+    if len(rows) > _NAMED_NODES:
+        say(console, f"--report lists {len(rows) - _NAMED_NODES} more outputs.")
+    if quantization is None:
+        return
+    if quantization.ruined and quantization.final.layers:
+        worst = quantization.final.layers[:_NAMED_LAYERS]
+        layers = [(layer.node, f"{layer.op}'s {layer.rounded}", f"{layer.share:.0%}") for layer in worst]
+        table(console, ("most damage at", "rounding of", "share"), layers, numbers=True)
+    for step in quantization.steps:
+        if step.kept:
+            say(console, step.sentence)
+
+
+def _amount(loss: OutputLoss | None) -> str:
+    if loss is None:
+        return ""
+    return f"{loss.amount}, ruined" if loss.ruined else loss.amount
+
+
 def _error(error: float) -> str:
     return f"{error:.1e}" if error else "0"
 
 
-def _style(good: bool) -> str:
+def _style(good: bool, warns: bool = False) -> str:
+    if good and warns:
+        return "bold yellow"
     return "bold green" if good else "bold red"

@@ -1,0 +1,36 @@
+"""Sets what 8 bits do to each output side by side: before, after, and by each vendor."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphfix.records.quantization import OutputLoss, Quantization
+from graphfix.records.vendors import VendorVerdict
+
+Columns = dict[str, list[OutputLoss]]
+
+
+class LossRow(NamedTuple):
+    label: str
+    term: str
+    losses: list[OutputLoss | None]
+    """One for each column."""
+
+
+def loss_columns(quantization: Quantization | None, vendors: Sequence[VendorVerdict] = ()) -> Columns:
+    columns: Columns = {}
+    if quantization and quantization.after:
+        columns = {"before": quantization.before.outputs, "after": quantization.after.outputs}
+    elif quantization:
+        columns = {"estimate": quantization.before.outputs}
+    return columns
+
+
+def loss_rows(columns: Columns) -> list[LossRow]:
+    """Those that are ruined in the end come first."""
+    rows: dict[tuple[str, str], LossRow] = {}
+    for index, losses in enumerate(columns.values()):
+        for loss in losses:
+            row = rows.setdefault((loss.label, loss.term), LossRow(loss.label, loss.term, [None] * len(columns)))
+            row.losses[index] = loss
+    final = 1 if "before" in columns else 0
+    return sorted(rows.values(), key=lambda row: not any(loss and loss.ruined for loss in row.losses[final:]))
