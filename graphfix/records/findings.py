@@ -18,7 +18,7 @@ EVIDENCE = {
     "compiler": "the vendor's compiler, not its simulator or a board",
     "documents": "the vendor's documents alone, not its toolchain or a board",
 }
-_WAY_OUT = "Keep those layers on the host with --cut-at, or give them 16 bits in the vendor's quantizer."
+_WAY_OUT = "Give those layers 16 bits in the vendor's own quantizer."
 
 
 class Profile(Protocol):
@@ -187,6 +187,15 @@ class Run(ForTarget):
         return bool(self.ruin)
 
     @property
+    def ruin(self) -> str:
+        by_vendors = [
+            f"{vendor.toolchain}'s 8 bits ruin {ruined}"
+            for vendor in self.vendors
+            if (ruined := ruined_outputs(vendor.losses))
+        ]
+        return super().ruin or next(iter(by_vendors), "")
+
+    @property
     def verdict(self) -> str:
         name = self.target.name
         if not self.verified:
@@ -197,13 +206,15 @@ class Run(ForTarget):
             opening = f"Ready for {name} in float only: it is verified equivalent, but {self.ruin}."
             return _joined(opening, "Add --quantize, which may cure that.", *self._advice)
         grounds = self._basis
-        if self.vendors:
+        if any(vendor.by_vendor for vendor in self.vendors):
             grounds = "The vendor's toolchain agrees. No board has run it."
         if self.quantization and self.inexact:
             return _joined(
                 f"Ready for {name}.", self._survival, "The exact steps were verified.", self.quantization.drift, grounds
             )
-        return _joined(f"Ready for {name}, and verified equivalent.", self._survival, grounds)
+        measured_by_vendor_alone = not self.quantization and any(vendor.losses for vendor in self.vendors)
+        survival = "" if measured_by_vendor_alone else self._survival
+        return _joined(f"Ready for {name}, and verified equivalent.", survival, grounds)
 
     @property
     def _obstacle(self) -> str:
@@ -215,7 +226,7 @@ class Run(ForTarget):
         if self.quantization and self.quantization.required and self.quantization.ruined:
             return _joined(f"{self.ruin}.", *(self._advice or [_WAY_OUT]))
         failed = [vendor for vendor in self.vendors if vendor.verdict != "ok"]
-        return f"{but}the vendor's toolchain fails on it." if failed else ""
+        return f"{but}{failed[0].fault}." if failed else ""
 
 
 @dataclass(frozen=True)

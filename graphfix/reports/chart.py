@@ -9,6 +9,9 @@ from graphfix.reports.markup import Content, Markup, tag
 _LOWEST_DB, _HIGHEST_DB, _TICK_DB = -10, 50, 10
 _HEIGHT, _TOP = 180, 10
 _MOST_POINTS = 300
+_BADGE = 8
+_NEAR = 0.045
+"""The share of the width that a badge takes on a phone."""
 
 Placed = dict[int, CurvePoint]
 """A curve's points by their column in the plot."""
@@ -33,16 +36,16 @@ def chart(curves: Mapping[str, Sequence[CurvePoint]], marked: Sequence[str]) -> 
         height=_HEIGHT + _TOP,
     )
     first = next(iter(placed.values()))
-    marks = [
-        _mark(number, (columns[node] + 0.5) / width, first[columns[node]].snr_db)
+    spots = {
+        number: ((columns[node] + 0.5) / width, _y(first[columns[node]].snr_db))
         for number, node in enumerate(marked, 1)
         if node in columns
-    ]
+    }
     picture = tag(
         "svg",
         _axes(),
         plot,
-        marks[::-1],
+        _marks(spots),
         width="100%",
         height=_HEIGHT + _TOP + 22,
         role="img",
@@ -85,11 +88,21 @@ def _tooltip(column: int, placed: Mapping[str, Placed]) -> Markup:
     return tag("rect", tag("title", f"{node}: {levels}"), x=column, width=1, height="100%")
 
 
-def _mark(number: int, share: float, snr_db: float) -> Markup:
-    x, y = f"{share:.2%}", _y(snr_db)
-    return tag("g", tag("circle", cx=x, cy=y, r=8), tag("text", number, x=x, y=y, dy=4), class_="mark")
+def _marks(spots: Mapping[int, tuple[float, float]]) -> Content:
+    """A number that would hide another moves up or down, on a stem to its spot."""
+    taken: list[tuple[float, float]] = []
+    stems, badges = [], []
+    for number, (share, y) in spots.items():
+        near = [height for other, height in taken if abs(other - share) < _NEAR]
+        heights = sorted(range(_TOP, _TOP + _HEIGHT), key=lambda height: abs(height - y))
+        free = next((height for height in heights if all(abs(height - other) > 2 * _BADGE for other in near)), y)
+        taken.append((share, free))
+        x = f"{share:.2%}"
+        stems.append(tag("line", x1=x, x2=x, y1=y, y2=free))
+        badges += [tag("circle", cx=x, cy=free, r=_BADGE), tag("text", number, x=x, y=free, dy=4)]
+    return tag("g", stems, badges, class_="mark")
 
 
-def _y(snr_db: float) -> str:
+def _y(snr_db: float) -> float:
     level = _LOWEST_DB if math.isnan(snr_db) else min(max(snr_db, _LOWEST_DB), _HIGHEST_DB)
-    return f"{_TOP + _HEIGHT * (_HIGHEST_DB - level) / (_HIGHEST_DB - _LOWEST_DB):.1f}"
+    return round(_TOP + _HEIGHT * (_HIGHEST_DB - float(level)) / (_HIGHEST_DB - _LOWEST_DB), 1)

@@ -22,7 +22,7 @@ def loss_columns(quantization: Quantization | None, vendors: Sequence[VendorVerd
         columns = {"before": quantization.before.outputs, "after": quantization.after.outputs}
     elif quantization:
         columns = {"estimate": quantization.before.outputs}
-    return columns
+    return columns | {vendor.toolchain: vendor.losses for vendor in vendors if vendor.losses}
 
 
 def loss_rows(columns: Columns) -> list[LossRow]:

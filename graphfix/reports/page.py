@@ -142,6 +142,7 @@ def _vendor(vendor: VendorVerdict) -> Content:
     return [
         tag("h3", vendor.toolchain),
         [tag("p", text) for text in (vendor.sentence, *vendor.costs)],
+        _notes(vendor.warnings),
         table(
             "The costliest operations, by the vendor's estimate",
             ("node", "operation", "engine", "cycles"),

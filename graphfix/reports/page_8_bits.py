@@ -54,7 +54,7 @@ def _cell(loss: OutputLoss | None) -> Content:
 def _layers(title: str, estimate: Estimate, numbered: bool) -> Content:
     rows = [
         (
-            [f"{number}. " if numbered else "", tag("code", layer.node)],
+            [f"{number}.\N{NO-BREAK SPACE}" if numbered else "", tag("code", layer.node)],
             f"{layer.op}'s {layer.rounded}",
             f"{layer.share:.0%}",
         )

@@ -64,6 +64,10 @@ def show_result(console: Console, result: Run) -> None:
         say(console, verdict, _style(vendor.verdict == "ok"))
         for sentence in vendor.costs:
             say(console, sentence)
+        for warning in vendor.warnings[:_NAMED_TENSORS]:
+            say(console, f"It warns: {warning}", "yellow")
+        if len(vendor.warnings) > _NAMED_TENSORS:
+            say(console, f"--report lists {len(vendor.warnings) - _NAMED_TENSORS} more of its warnings.", "yellow")
         if vendor.costliest:
             table(console, ("costliest node", "operation", "engine", "cycles"), vendor.costliest)
     _show_8_bits(console, result.quantization, result.vendors)

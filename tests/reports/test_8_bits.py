@@ -9,6 +9,7 @@ from rich.console import Console
 
 import graphfix
 from graphfix.records.quantization import CurvePoint, Estimate, InexactStep, LayerLoss, OutputLoss, Quantization
+from graphfix.records.vendors import VendorVerdict
 from graphfix.reports.terminal import show_check, show_result
 from graphfix.testing import model
 
@@ -62,7 +63,7 @@ def test_a_ruin_that_nobody_asked_about_is_told_but_is_no_failure():
     assert re.search(r"stem +Conv's weights +70%", printed(show_result, result))
 
 
-@pytest.mark.parametrize(("advice", "way_out"), [([], "--cut-at"), (["Try --split."], "Try --split.")])
+@pytest.mark.parametrize(("advice", "way_out"), [([], "16 bits"), (["Try --split."], "Try --split.")])
 def test_a_ruin_fails_a_run_that_must_be_sound(advice, way_out):
     result = run_with(Quantization(estimate(0.1), estimate(0.5, node="other"), advice=advice, required=True))
     assert not result.ready and way_out in result.verdict
@@ -90,6 +91,15 @@ def test_a_check_says_whether_a_run_would_cure_it():
     assert "in float only" in lasting.verdict and "--quantize" in lasting.verdict
     assert all('class="verdict warns"' in found._repr_html_() for found in (cured, lasting))
     assert re.search(r"y +same top class +10%, ruined +90%", printed(show_check, cured))
+
+
+def test_the_vendors_figure_stands_beside_ours_and_counts():
+    vendor = VendorVerdict("acme", "ok", "compile", "", losses=[loss(0.6)], samples=50, warnings=["an outlier"])
+    result = run_with(Quantization(estimate(0.1), estimate(0.9)), vendors=[vendor])
+    text = printed(show_result, result)
+    assert re.search(r"before +after +acme\n.*\ny +same top class +10%, ruined +90% +60%, ruined", text)
+    assert "It warns: an outlier" in text and "an outlier" in result._repr_html_()
+    assert "acme's 8 bits ruin 'y' (60% same top class)" in result.verdict and "survives" not in result.verdict
 
 
 def test_the_json_holds_it_all():
