@@ -42,7 +42,7 @@ from .lower import (
     spectral,
 )
 from .simplify import chains, cleanup, fold, guards, loops, repair
-from .tune import affine, algebra, engines, fused, hoist, layout, pointwise, strides, subpixel
+from .tune import affine, algebra, camera, engines, fused, hoist, layout, pointwise, strides, subpixel
 
 PASSES = [
     Pass.of(repair, name="mend"),
@@ -54,6 +54,7 @@ PASSES = [
     Pass.of(scatter),
     Pass.of(select),
     Pass.of(reciprocal),
+    Pass.of(camera),
     Pass.of(hoist, optional=True),
     Pass.of(affine, optional=True),
     Pass.of(algebra, optional=True),
