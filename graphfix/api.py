@@ -98,8 +98,10 @@ def run(
         half=half,
         image=opened.image,
     )
+    request, dequantized = jobs.in_float(request)
     result = jobs.run(request)
-    result.notes[:0] = opened.notes
+    result.blockers[:] = jobs.with_quantize_advice(result.blockers, request)
+    result.notes[:0] = [*opened.notes, *dequantized]
     # `save` may write the model again, but over nothing else of this run.
     original.files.extend(file.absolute() for file in vendor_files)
     result.comparison.sparing([*original.files, *model_files])
@@ -138,6 +140,7 @@ def check(
         original, opened.shapes, opened.samples, target, steps, progress=progress, image=opened.image
     )
     found = jobs.check(request)
+    found.blockers[:] = jobs.with_quantize_advice(found.blockers, request)
     _finish(found, report, sources)
     return found
 
