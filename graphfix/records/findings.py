@@ -18,7 +18,7 @@ EVIDENCE = {
     "compiler": "the vendor's compiler, not its simulator or a board",
     "documents": "the vendor's documents alone, not its toolchain or a board",
 }
-_WAY_OUT = "Give those layers 16 bits in the vendor's own quantizer."
+_WAY_OUT = "Give the worst layers 16 bits in the vendor's own quantizer."
 
 
 class Profile(Protocol):
@@ -81,7 +81,9 @@ class ForTarget(Findings):
     @property
     def ruin(self) -> str:
         """A clause on what 8 bits ruin. Empty if nothing, or if they were not measured."""
-        return self.quantization.ruin if self.quantization and self.quantization.ruined else ""
+        if self.quantization and self.quantization.ruined:
+            return f"8 bits ruin {ruined_outputs(self.quantization.final.outputs)}{self.quantization.culprits}"
+        return ""
 
     @property
     def _advice(self) -> list[str]:
@@ -165,6 +167,9 @@ class Run(ForTarget):
     vendors: list[VendorVerdict]
     notes: list[str]
     written: list[Path]
+    _: KW_ONLY
+    dequantized: bool = False
+    """Whether the file was already quantized, so that its float form stood for the original."""
 
     @property
     def verified(self) -> bool:
@@ -175,6 +180,11 @@ class Run(ForTarget):
     def inexact(self) -> bool:
         """Whether steps for 8 bits then changed the float model."""
         return bool(self.quantization and self.quantization.inexact)
+
+    @property
+    def equivalent(self) -> bool:
+        """Whether the result itself is verified equivalent to the user's file."""
+        return self.verified and not self.inexact and not self.dequantized
 
     @property
     def ready(self) -> bool:
@@ -188,8 +198,9 @@ class Run(ForTarget):
 
     @property
     def ruin(self) -> str:
+        culprits = self.quantization.culprits if self.quantization else ""
         by_vendors = [
-            f"{vendor.toolchain}'s 8 bits ruin {ruined}"
+            f"{vendor.toolchain} ruins {ruined} in {vendor.arithmetic}{culprits}"
             for vendor in self.vendors
             if (ruined := ruined_outputs(vendor.losses))
         ]
@@ -208,25 +219,27 @@ class Run(ForTarget):
         grounds = self._basis
         if any(vendor.by_vendor for vendor in self.vendors):
             grounds = "The vendor's toolchain agrees. No board has run it."
-        if self.quantization and self.inexact:
-            return _joined(
-                f"Ready for {name}.", self._survival, "The exact steps were verified.", self.quantization.drift, grounds
-            )
         measured_by_vendor_alone = not self.quantization and any(vendor.losses for vendor in self.vendors)
         survival = "" if measured_by_vendor_alone else self._survival
-        return _joined(f"Ready for {name}, and verified equivalent.", survival, grounds)
+        if self.equivalent:
+            return _joined(f"Ready for {name}, and verified equivalent.", survival, grounds)
+        against = " against the file's float form" if self.dequantized else ""
+        drift = self.quantization.drift if self.quantization and self.inexact else ""
+        return _joined(f"Ready for {name}.", survival, f"The exact steps were verified{against}.", drift, grounds)
 
     @property
     def _obstacle(self) -> str:
         """Why a verified result is not ready, if it is not."""
-        but = "" if self.inexact else "equivalent, but "
         if self.blockers:
             left = f"{counted(len(self.blockers), 'blocker')} left."
-            return left if self.inexact else f"{but}with {left}"
-        if self.quantization and self.quantization.required and self.quantization.ruined:
-            return _joined(f"{self.ruin}.", *(self._advice or [_WAY_OUT]))
+            return f"equivalent, but with {left}" if self.equivalent else left
         failed = [vendor for vendor in self.vendors if vendor.verdict != "ok"]
-        return f"{but}{failed[0].fault}." if failed else ""
+        must_survive = self.quantization is not None and self.quantization.required
+        if must_survive and self.ruin:
+            return _joined(f"{self.ruin}.", *(self._advice or [_WAY_OUT]))
+        if not failed:
+            return ""
+        return f"equivalent, but {failed[0].fault}." if self.equivalent else f"{failed[0].fault}."
 
 
 @dataclass(frozen=True)

@@ -134,11 +134,10 @@ class Quantization:
         return f"Inexact steps then moved the float model: {worst.figure}{noise} at {worst.label!r}."
 
     @property
-    def ruin(self) -> str:
-        """A clause that names the output and the layers."""
+    def culprits(self) -> str:
+        """A clause that names the layers which do most damage, to follow one on what is ruined."""
         nodes = list(dict.fromkeys(layer.node for layer in self.final.layers))[:_NAMED_LAYERS]
-        culprits = f", most of all at {', '.join(map(repr, nodes))}" if nodes else ""
-        return f"8 bits ruin {ruined_outputs(self.final.outputs)}{culprits}"
+        return f", most of all at {', '.join(map(repr, nodes))}" if nodes else ""
 
 
 def ruined_outputs(losses: Sequence[OutputLoss]) -> str:

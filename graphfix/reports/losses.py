@@ -22,7 +22,8 @@ def loss_columns(quantization: Quantization | None, vendors: Sequence[VendorVerd
         columns = {"before": quantization.before.outputs, "after": quantization.after.outputs}
     elif quantization:
         columns = {"estimate": quantization.before.outputs}
-    return columns | {vendor.toolchain: vendor.losses for vendor in vendors if vendor.losses}
+    in_8_bits = [vendor for vendor in vendors if vendor.losses and vendor.arithmetic == "8 bits"]
+    return columns | {vendor.toolchain: vendor.losses for vendor in in_8_bits}
 
 
 def loss_rows(columns: Columns) -> list[LossRow]:

@@ -52,6 +52,7 @@ def _result(result: Run) -> Content:
     operators = [(op, before.get(op, 0), after.get(op, 0)) for op in changed]
     operators.append((tag("b", "all nodes"), sum(before.values()), sum(after.values())))
     compared = "The exact steps' result" if result.inexact else "The result"
+    original = "the file's float form" if result.dequantized else "the original"
     return [
         _verdict(result, result.ready, warns=result.float_only),
         _notes(undone),
@@ -64,7 +65,7 @@ def _result(result: Run) -> Content:
         side_by_side(
             [
                 table("Passes", ("pass", "nodes changed", "largest error", "tolerance", "", "time"), passes),
-                _outputs(f"{compared} against the original", result.comparison),
+                _outputs(f"{compared} against {original}", result.comparison),
                 _parts(result),
             ],
             table("Operators that changed", ("operator", "before", "after"), operators),

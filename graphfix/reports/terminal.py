@@ -53,7 +53,7 @@ def show_result(console: Console, result: Run) -> None:
         say(console, note, "yellow")
     if result.verified:
         before, after = (sum(counts.values()) for counts in (result.operators_before, result.operators_after))
-        verdict = "The exact steps are verified." if result.inexact else result.comparison.verdict
+        verdict = result.comparison.verdict if result.equivalent else "The exact steps are verified."
         say(console, f"{counted(before, 'node')} became {after}. {verdict}")
     if len(result.part_sizes) > 1:
         for role, size in result.part_sizes.items():

@@ -99,7 +99,15 @@ def test_the_vendors_figure_stands_beside_ours_and_counts():
     text = printed(show_result, result)
     assert re.search(r"before +after +acme\n.*\ny +same top class +10%, ruined +90% +60%, ruined", text)
     assert "It warns: an outlier" in text and "an outlier" in result._repr_html_()
-    assert "acme's 8 bits ruin 'y' (60% same top class)" in result.verdict and "survives" not in result.verdict
+    assert result.ready and "float only" in result.verdict
+    strict = replace(result, quantization=replace(result.quantization, required=True))
+    assert not strict.ready and "acme ruins 'y' (60% same top class) in 8 bits, most of all at 'stem'" in strict.verdict
+
+
+def test_a_model_taken_back_to_float_is_not_called_equivalent():
+    result = run_with(Quantization(estimate(0.9), required=True), dequantized=True)
+    assert result.ready and "verified against the file's float form" in result.verdict
+    assert "equivalent" not in printed(show_result, result).lower() and not result.report()["equivalent"]
 
 
 def test_the_json_holds_it_all():
