@@ -3,9 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from support import fixed, outputs_of, random_feeds
+from support import fixed, operators, outputs_of, random_feeds
 
 import graphfix
+from graphfix.passes.lower import kernels
 from graphfix.passes.lower.empty import empty_result_as_constant
 from graphfix.testing import model, weights
 
@@ -148,3 +149,18 @@ def test_an_empty_result(text, tensors, target):
 def test_an_empty_result_is_a_constant():
     text = "e = Slice(x, z, z); t = Tile(e, r); y = Concat<axis=0>(x, t)"
     fixed(empty_result_as_constant, text, x=(1, 4), z=[0], r=[3, 1])
+
+
+@pytest.mark.parametrize(
+    ("taps", "stride", "pads", "groups"),
+    [(256, 1, [0, 0], 1), (128, 2, [63, 64], 2), (101, 3, [5, 0], 1), (70, 8, [0, 0], 1)],
+)
+def test_a_long_filter_is_folded_into_rows_and_spreads_no_inf(taps, stride, pads, groups):
+    text = f"y = Conv<strides=[{stride}], pads={pads}, group={groups}>(x, w, b)"
+    tensors = {"x": (1, 2, 601), "w": weights(4, 2 // groups, taps), "b": weights(4)}
+    result = fixed(kernels.long_kernel_in_rows, text, "rk3588", **tensors)
+    assert operators(result)["Conv"] <= 2
+    x = weights(1, 2, 601)
+    x[0, 0, 300] = np.inf
+    (want,), (have,) = (outputs_of(proto, {"x": x}) for proto in (model(text, 21, **tensors), result))
+    np.testing.assert_array_equal(np.isfinite(have), np.isfinite(want))

@@ -13,7 +13,7 @@ import numpy as np
 
 from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
-from ..helpers.movement import along, biased, on_axis
+from ..helpers.movement import along, biased, on_axis, with_length, with_size
 from ..helpers.placement import first_taken
 from ..helpers.windows import (
     Window,
@@ -28,6 +28,7 @@ from ..helpers.windows import (
 
 _LARGEST_TILE = 32
 _MOST_TILES = 256
+_ROW = 16
 
 
 @rule("Conv", fixes="form")
@@ -49,6 +50,43 @@ def single_tap_as_mul(node: Node, op: Builder) -> Outcome:
         return None
     x = op.slice(with_padding(op, node.x, along_axes), {axis: w.reads(0) for axis, w in enumerate(along_axes, 2)})
     return biased(op, op.Mul(x, on_axis(op, node.inputs[1], 1, 4)), node.input(2))
+
+
+@rule("Conv", fixes="form")
+def long_kernel_in_rows(node: Node, op: Builder) -> Outcome:
+    """A long kernel, folded into rows, is a 2-D kernel on the signal folded likewise, with each row's next beside it.
+
+    The taps after the kernel's last whole row get a convolution of their own.
+    """
+    along_axes = _image_windows(node)
+    other, window = sorted(along_axes, key=lambda w: w.kernel)
+    if other != unit(1, other.dilation) or window.dilation > 1:
+        return None
+    if window.kernel <= _LARGEST_TILE or window.stride > _ROW // 2:
+        return None
+    widths = range(_ROW // window.stride * window.stride, _ROW // 2 - 1, -window.stride)
+    width = min(widths, key=lambda width: window.kernel % width > 0)
+    height, per_row = window.kernel // width, width // window.stride
+    rows, whole = math.ceil(window.count / per_row), height * width
+    axis, padded = 2 + along_axes.index(window), with_padding(op, node.x, along_axes)
+    signal = with_length(op, padded, axis, (rows + height) * width)
+    kernel = op.slice(node.inputs[1], {axis: range(whole)})
+
+    def convolve(image: Tensor) -> Tensor:
+        following = op.slice(image, {2: range(1, rows + height), 3: range(width - window.stride)})
+        wide = op.concat([op.slice(image, {2: range(rows + height - 1)}), following], 3)
+        folded = op.reshape(kernel, [*kernel.shape[:2], height, width])
+        attrs = {"group": node.attr("group"), "kernel_shape": [height, width], "strides": [1, window.stride]}
+        return op.Conv(wide, folded, node.input(2), **attrs)
+
+    result = first_taken(op, [op.reshape(signal, [*node.x.shape[:2], rows + height, width])], convolve)
+    if result is None:
+        return None
+    y = op.slice(op.reshape(result, with_size(node.y.shape, axis, rows * per_row)), {axis: range(window.count)})
+    if whole == window.kernel:
+        return y
+    rest = [range(whole, w.kernel) if w is window else range(1) for w in along_axes]
+    return op.Add(y, _convolve_tile(node, op, padded, node.inputs[1], rest))
 
 
 @rule("Conv", fixes="form")
