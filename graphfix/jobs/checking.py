@@ -7,11 +7,12 @@ from graphfix.files.inputs import Sample
 from graphfix.files.model import Model
 from graphfix.ir.importer import import_graph
 from graphfix.ir.part import Part
-from graphfix.jobs.drafting import blockers_of
+from graphfix.jobs.advice import advised_blockers
 from graphfix.jobs.request import Request
 from graphfix.records.blockers import Blocker
 from graphfix.results import Check, Comparison
-from graphfix.rewrite.blockers import file_blockers
+from graphfix.rewrite.blockers import blockers_of, file_blockers
+from graphfix.rewrite.fitting import rewrite_and_fit
 from graphfix.rewrite.fixpoint import repair, run_to_fixpoint
 from graphfix.rewrite.opset import UPGRADE
 from graphfix.rewrite.rewriter import Rewriter
@@ -39,16 +40,15 @@ def check(request: Request) -> Check:
     # Limits are written for the working opset, so some show only there.
     run_to_fixpoint(rewriter, [step for step in passes if step.any_opset])
     found = refused() | found
-    run_to_fixpoint(rewriter, passes)
-    lasting, mixing = refused(), []
-    if target.quantizes:
-        mixing = [scales for _, scales in mixed_scales(graph, statistics)]
+    rewrite_and_fit(rewriter, passes)
+    mixing = dict(mixed_scales(graph, statistics)) if target.quantizes else {}
+    lasting = {blocker.node: blocker for blocker in advised_blockers(request, rewriter, mixing)}
     fixed = []
     for blocker in found.values():
         if blocker.node not in lasting:
             name = rewriter.journal.fixed_by.get(blocker.node, UPGRADE.name)
             fixed.append(replace(blocker, fixed_by=name, advice=f"The pass {name} fixes it."))
-    return Check(target, [*file_blockers(request.original, target), *fixed, *lasting.values()], mixing)
+    return Check(target, [*file_blockers(request.original, target), *fixed, *lasting.values()], list(mixing.values()))
 
 
 def compare(first: Model, second: Model, shapes: Mapping[str, tuple[int, ...]], given: Sequence[Sample]) -> Comparison:

@@ -12,19 +12,19 @@ from graphfix.ir.bodies import nested
 from graphfix.ir.graph import Graph
 from graphfix.ir.importer import import_graph
 from graphfix.ir.node import Node
-from graphfix.ir.part import Part
-from graphfix.ir.tensor import OPEN, Constant, Variable
+from graphfix.ir.tensor import OPEN, Variable
+from graphfix.jobs.placing import place
 from graphfix.jobs.request import Request
 from graphfix.records.blockers import Blocker, MixedScale
 from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
-from graphfix.rewrite.blockers import blockers_in, port_blockers
-from graphfix.rewrite.fixpoint import repair, run_to_fixpoint, sweep_with_bodies
+from graphfix.records.split import Split
+from graphfix.rewrite.fitting import rewrite_and_fit
+from graphfix.rewrite.fixpoint import repair, sweep_with_bodies
 from graphfix.rewrite.journal import Edit, Journal
 from graphfix.rewrite.opset import drop_branch_that_cannot_run, encoding, writable_opset
-from graphfix.rewrite.pipeline import installed_rules, list_passes
+from graphfix.rewrite.pipeline import installed_rules
 from graphfix.rewrite.rewriter import Rewriter
 from graphfix.rewrite.rule import Pass
-from graphfix.split.partition import partition
 from graphfix.split.parts import export_parts
 from graphfix.split.ranges import mixed_scales
 from graphfix.verify.activations import Activations
@@ -47,6 +47,7 @@ class Draft:
     rewrites: list[Rewrite]
     undone: list[Undone]
     blockers: list[Blocker]
+    split: Split | None
     ports: list[PortChange]
     operators_before: dict[str, int]
     operators_after: dict[str, int]
@@ -83,21 +84,11 @@ def draft(
     held = sorted({*range(0, count, math.ceil(count / HELD_SAMPLES)), *telling})
     statistics = rewriter.check_on(reference.samples, held, are_real=bool(request.samples))
     rewriter.vetoed, rewriter.budget = vetoed, budget
-    run_to_fixpoint(rewriter, passes)
+    rewrite_and_fit(rewriter, passes)
 
     mixing = dict(mixed_scales(graph, statistics)) if target.quantizes else {}
-    roles, notes = {"npu": graph.nodes}, []
-    if request.split and (divided := partition(graph, target, mixing, request.cuts))["npu"]:
-        # A stored constant has no node, and goes with the last part.
-        hosts_constants = not target.constant_outputs and any(isinstance(y, Constant) for y in graph.outputs)
-        roles = {role: nodes for role, nodes in divided.items() if nodes or (role == "post" and hosts_constants)}
-    elif request.split and graph.nodes:
-        notes.append(f"{target.name} takes no part of this model, so it was not split.")
-    is_whole = len(roles) == 1
-    npu = Part(graph.nodes, graph.inputs, graph.outputs) if is_whole else Part.of(roles["npu"])
-    blockers = blockers_of(npu, rewriter)
-    if blockers and not set(passes) >= set(list_passes(target)):
-        blockers = [replace(b, advice=f"A pass that was left out may fix it. {b.advice}") for b in blockers]
+    placement = place(request, rewriter, mixing)
+    roles, notes = placement.roles, placement.notes
     opsets = _restate(rewriter, roles)
     assert rewriter.samples
     _rank_ports(graph, rewriter.samples[0])
@@ -119,21 +110,14 @@ def draft(
         passes=list(journal.steps.values()),
         rewrites=list(journal.rewrites.values()),
         undone=journal.undone,
-        blockers=blockers,
+        blockers=placement.blockers,
+        split=placement.split,
         ports=journal.ports,
         operators_before=operators_before,
         operators_after=_operators(graph.nodes),
         mixed_scales=[replace(found, on_host=node.role != "npu") for node, found in mixing.items()],
         notes=notes,
     )
-
-
-def blockers_of(part: Part, rewriter: Rewriter) -> list[Blocker]:
-    target = rewriter.target
-    return [
-        *blockers_in(part.nodes, target, rewriter.journal.setbacks),
-        *port_blockers(part.inputs, part.outputs, target),
-    ]
 
 
 def _restate(rewriter: Rewriter, roles: Mapping[str, Sequence[Node]]) -> dict[str, int]:

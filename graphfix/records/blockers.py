@@ -1,7 +1,7 @@
 """What stands between a model and its target."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 
@@ -28,9 +28,7 @@ class Cause:
 
     @property
     def heading(self) -> str:
-        ops = [op for op, _ in Counter(blocker.op for blocker in self.blockers).most_common()]
-        others = " and others" if len(ops) > 4 else ""
-        return f"{len(self.blockers)} × {', '.join(ops[:4])}{others}"
+        return heading_of(Counter(blocker.op for blocker in self.blockers))
 
     @property
     def reason(self) -> str:
@@ -41,6 +39,13 @@ class Cause:
         if self.fixable:
             return f"Fixed by: {', '.join(dict.fromkeys(str(blocker.fixed_by) for blocker in self.blockers))}."
         return self.blockers[0].advice
+
+
+def heading_of(counts: Mapping[str, int]) -> str:
+    """How many nodes there are, and their commonest operators."""
+    ops = [op for op, _ in Counter(counts).most_common()]
+    others = " and others" if len(ops) > 4 else ""
+    return f"{sum(counts.values())} × {', '.join(ops[:4])}{others}"
 
 
 def by_cause(blockers: Iterable[Blocker]) -> list[Cause]:

@@ -5,17 +5,30 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from graphfix.files.inputs import declared_shape
 from graphfix.files.model import Model
 from graphfix.ir.node import Node
+from graphfix.ir.part import Part
 from graphfix.ir.tensor import UNKNOWN_TYPE, Tensor
 from graphfix.records.blockers import Blocker
+from graphfix.rewrite.ports import lacking_first_axis
+from graphfix.rewrite.rewriter import Rewriter
 from graphfix.targets.profile import Target
 
+# What can be done without graphfix. Its own options are added where a trial shows that they help.
 _ADVICE = {
     "invalid": "Correct the model and export it again.",
-    "shape": "No rewrite can fix that. Leave it to the host with --split.",
-    "type": "The values may not fit a narrower type. Clamp or cast them in the model, or use --split.",
+    "shape": "Change the model so that its shapes are fixed.",
+    "type": "Clamp or cast the values in the model, as they may not fit a narrower type.",
+    "range": "Bring the values nearer to 1 in the model.",
 }
-_CONSTANT_OUTPUT_ADVICE = "Let the host give it with --split, or leave it out of the model's outputs."
-_USUAL_ADVICE = "Leave it to the host with --split, or replace the operation in the model."
+_USUAL_ADVICE = "Replace the operation in the model."
+_OUTPUT_ADVICE = "Leave it out of the model's outputs."
+
+
+def blockers_of(part: Part, rewriter: Rewriter) -> list[Blocker]:
+    target = rewriter.target
+    return [
+        *_node_blockers(part.nodes, target, rewriter.journal.setbacks),
+        *_port_blockers(part.inputs, part.outputs, target),
+    ]
 
 
 def file_blockers(model: Model, target: Target) -> Iterator[Blocker]:
@@ -33,7 +46,7 @@ def file_blockers(model: Model, target: Target) -> Iterator[Blocker]:
             yield Blocker(port.name, "input", "it has an open dimension", "Every run fixes the input shapes.", "fold")
 
 
-def blockers_in(nodes: Iterable[Node], target: Target, setbacks: Mapping[Node, str]) -> Iterator[Blocker]:
+def _node_blockers(nodes: Iterable[Node], target: Target, setbacks: Mapping[Node, str]) -> Iterator[Blocker]:
     for node in nodes:
         if refusal := target.own_refusal(node):
             advice = _ADVICE.get(refusal.kind, _USUAL_ADVICE)
@@ -43,21 +56,21 @@ def blockers_in(nodes: Iterable[Node], target: Target, setbacks: Mapping[Node, s
         # An inner node's origin is its path, such as "If_7/then_branch/Conv_2".
         if not target.refuses(node, "operator"):
             for body in node.bodies:
-                yield from blockers_in(body.nodes, target, setbacks)
+                yield from _node_blockers(body.nodes, target, setbacks)
 
 
-def port_blockers(inputs: Sequence[Tensor], outputs: Sequence[Tensor], target: Target) -> Iterator[Blocker]:
+def _port_blockers(inputs: Sequence[Tensor], outputs: Sequence[Tensor], target: Target) -> Iterator[Blocker]:
+    lacking = lacking_first_axis(inputs, target) if target.shared_batch else []
     for port in dict.fromkeys((*inputs, *outputs)):
         role = "input" if port in inputs else "output"
         if port in inputs and port in outputs:
-            yield Blocker(port.name, role, "the input is also an output", "Leave it out of the model's outputs.")
+            yield Blocker(port.name, role, "the input is also an output", _OUTPUT_ADVICE)
         elif port.constant and not target.constant_outputs:
-            reason = f"it is a constant, and {target.name} drops such an output"
-            yield Blocker(port.name, role, reason, _CONSTANT_OUTPUT_ADVICE)
+            yield Blocker(port.name, role, f"it is a constant, and {target.name} drops such an output", _OUTPUT_ADVICE)
+        elif not port.uses and not target.unused_inputs:
+            yield Blocker(port.name, role, f"nothing reads it, and {target.name} drops such an input", "Remove it.")
         elif port.dtype != UNKNOWN_TYPE and not target.takes(port.dtype):
             yield Blocker(port.name, role, f"{target.name} has no {port.dtype} ports", _ADVICE["type"])
-        elif target.shared_batch and port in inputs and port.shape[:1] != inputs[0].shape[:1]:
-            reason = (
-                f"{target.name} takes each input's first axis for the batch, and this one's differs from the first's"
-            )
-            yield Blocker(port.name, role, reason, "Give every input a first axis of size 1, and export again.")
+        elif port in lacking:
+            reason = f"{target.name} takes each input's first axis for the batch, and this one has another or none"
+            yield Blocker(port.name, role, reason, "Give it a first axis of size 1.")

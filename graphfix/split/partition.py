@@ -1,46 +1,87 @@
 """Chooses the NPU's share of a graph: the most compute that one static, legal stretch holds."""
 
-import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 from graphfix.families import STEP_OPS
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Constant, Tensor
+from graphfix.split.borders import unfit_for_border
+from graphfix.split.compute import multiply_adds
 from graphfix.split.mincut import sink_side
 from graphfix.targets.profile import Target
 
-_HEAVY_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Costs, in elements carried across a border.
 _EACH_TENSOR = 4096
 _EACH_HOST_ELEMENT = 1 / 8
 _NEVER = 1e15
 
+_MIXES = "it mixes scales that 8 bits cannot hold together"
+_STEPS = "it ranks or thresholds the last results, which the NPU's coarser numbers would upset"
+_CROSSES_LESS = "with it there, fewer or smaller tensors cross the border"
+_PAST_THE_CUT = "it lies beyond the tensors of --cut-at"
 
-def partition(graph: Graph, target: Target, mixing: Collection[Node], cut_at: Collection[str]) -> dict[str, list[Node]]:
+
+@dataclass(frozen=True)
+class Division:
+    roles: dict[str, list[Node]]
     """The nodes of the parts "pre", "npu" and "post"."""
-    barred = {node for node in graph.nodes if target.refuses(node)}
+    reasons: dict[Node, str]
+    """Why each of the host's nodes is there, but for those that only come before or after another."""
+
+
+def partition(
+    graph: Graph,
+    target: Target,
+    work: Mapping[Node, int],
+    mixing: Collection[Node],
+    cut_at: Collection[str],
+) -> Division:
+    """The border moves inwards until the target takes every port on it."""
+    barred = {node: next(target.refusals(node)).reason for node in graph.nodes if target.refuses(node)}
     if cut_at:
-        ends = [node for node in graph.nodes if any(y.name in cut_at for y in node.outputs)]
-        barred |= set(graph.nodes) - _closure(ends, _producers)
-    divisions = (_divide(stage, barred) for stage in _stages(graph, barred))
-    pre, post = max(divisions, key=lambda d: _worth(set(graph.nodes) - d[0] - d[1]), default=(set(), set(graph.nodes)))
-    if not cut_at:
+        kept = _closure([node for node in graph.nodes if any(y.name in cut_at for y in node.outputs)], _producers)
+        barred |= {node: _PAST_THE_CUT for node in graph.nodes if node not in kept and node not in barred}
+    while True:
+        division = _around(barred, graph, target, work, mixing, may_move=not cut_at)
+        if not (faults := unfit_for_border(division.roles["npu"], target)):
+            return division
+        barred |= faults
+
+
+def _around(
+    barred: Mapping[Node, str],
+    graph: Graph,
+    target: Target,
+    work: Mapping[Node, int],
+    mixing: Collection[Node],
+    may_move: bool,
+) -> Division:
+    divisions = [_divide(stage, set(barred)) for stage in _stages(graph, set(barred))] or [(set(), set(graph.nodes))]
+    pre, post = min(divisions, key=lambda sides: sum(work[node] for node in sides[0] | sides[1]))
+    reasons = dict(barred)
+
+    def move(nodes: Collection[Node], side: set[Node], reason: str) -> None:
+        reasons.update({node: reason for node in graph.nodes if node in nodes and node not in side})
+        side |= _closure(nodes, _consumers if side is post else _producers)
+
+    if may_move:
         npu = set(graph.nodes) - pre - post
-        tail = npu - _closure([node for node in npu if _products(node)], _producers)
-        post |= _closure(tail.intersection(mixing), _consumers)
-        if post:  # ranking and thresholds are cheap there, and on the NPU's coarser numbers they would fall otherwise
-            post |= _closure([node for node in tail if node.op in STEP_OPS - {"ArgMax"}], _consumers)
-        post |= _better_on_host(graph, npu - post, post, target, _consumers)
-        pre |= _better_on_host(graph, npu - post, pre, target, _producers)
+        tail = npu - _closure(filter(multiply_adds, npu), _producers)
+        move(tail.intersection(mixing), post, _MIXES)
+        if post:  # they are cheap there
+            move({node for node in tail if node.op in STEP_OPS - {"ArgMax"}}, post, _STEPS)
+        move(_better_on_host(graph, npu - post, post, target, _consumers), post, _CROSSES_LESS)
+        move(_better_on_host(graph, npu - post, pre, target, _producers), pre, _CROSSES_LESS)
     if not target.constant_outputs:
         constants = [y for node in set(graph.nodes) - post for y in node.outputs if y.constant]
-        leaving = [y for y in constants if y.is_output or not post.isdisjoint(y.consumers)]
-        pre |= _closure([y.inputs[0] for y in leaving], _producers)
+        leaving = {y.inputs[0] for y in constants if y.is_output or not post.isdisjoint(y.consumers)}
+        move(leaving, pre, f"it gives a constant, and {target.name} drops such an output")
     roles: dict[str, list[Node]] = {"pre": [], "npu": [], "post": []}
     for node in graph.nodes:
         roles["pre" if node in pre else "post" if node in post else "npu"].append(node)
-    return roles
+    return Division(roles, reasons)
 
 
 def _producers(node: Node) -> list[Node]:
@@ -80,24 +121,12 @@ def _divide(stage: list[Node], barred: set[Node]) -> tuple[set[Node], set[Node]]
     return pre, _closure(barred - pre, _consumers)
 
 
-def _products(node: Node) -> int:
-    if node.op not in _HEAVY_OPS or not node.static:
-        return 0
-    if node.op in ("Conv", "ConvTranspose"):
-        return (node.y if node.op == "Conv" else node.x).size * math.prod(node.inputs[1].shape[1:])
-    return node.y.size * node.x.shape[0 if node.attr("transA") else -1]
-
-
-def _worth(nodes: set[Node]) -> int:
-    return sum(_products(node) or abs(node.y.size) for node in nodes)
-
-
 def _better_on_host(
     graph: Graph, npu: set[Node], host: set[Node], target: Target, outward: Callable[[Node], list[Node]]
 ) -> set[Node]:
     """The light nodes that the host should take over on one side, so that few and small tensors cross."""
     inward = _producers if outward is _consumers else _consumers
-    core = [node for node in npu if _products(node)]
+    core = [node for node in npu if multiply_adds(node)]
     movable = npu - _closure(core, inward) if core and host else set()
 
     def place(node: Node | None) -> Hashable:

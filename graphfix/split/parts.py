@@ -10,12 +10,16 @@ from graphfix.files.parts import OUTPUTS_KEY
 from graphfix.ir.exporter import export_graph
 from graphfix.ir.graph import Graph
 from graphfix.ir.part import Part
+from graphfix.ir.tensor import Constant, Variable
+from graphfix.rewrite.ports import reshape_node
 from graphfix.targets.profile import Target
 
 
 def export_parts(graph: Graph, target: Target, opsets: Mapping[str, int]) -> dict[str, Model]:
     """A model for each role in `opsets`. Its nodes must already be in the form that its opset defines."""
     models = {}
+    if target.constant_outputs and list(opsets)[-1] == "npu":
+        _give_constant_outputs_nodes(graph, opsets["npu"])
     for role, opset in opsets.items():
         part = None
         if len(opsets) > 1:
@@ -29,3 +33,14 @@ def export_parts(graph: Graph, target: Target, opsets: Mapping[str, int]) -> dic
         if role != "npu":
             models[role].skeleton.metadata_props.add(key=OUTPUTS_KEY, value=json.dumps([y.name for y in graph.outputs]))
     return models
+
+
+def _give_constant_outputs_nodes(graph: Graph, opset: int) -> None:
+    """An importer may crash on an output that is only stored, as Acuity 6.6 does."""
+    for stored in [y for y in graph.outputs if isinstance(y, Constant) and y.size]:
+        y = Variable(stored.name, stored.dtype, stored.shape)
+        y.is_output = True
+        graph.outputs = [y if port is stored else port for port in graph.outputs]
+        stored.name, stored.is_output = graph.fresh_name(f"{y.name}/stored"), False
+        copy = Constant(graph.fresh_name(stored.name), stored.weight)
+        reshape_node(graph, copy, y).opset = opset

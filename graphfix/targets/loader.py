@@ -29,7 +29,8 @@ _KEYS = {
     **dict.fromkeys(("format", "opset", "ir_version", "max_rank"), int),
     **dict.fromkeys(("name", "extends", "description", "evidence", "chip"), str),
     **dict.fromkeys(("operators", "types", "forbid", "allow", "optimize", "toolchains", "share_constants"), list),
-    **dict.fromkeys(("static_shapes", "shared_batch", "quantizes", "constant_outputs"), bool),
+    **dict.fromkeys(("static_shapes", "shared_batch", "quantizes", "half_precision"), bool),
+    **dict.fromkeys(("unused_inputs", "constant_outputs"), bool),
     "tuning": dict,
     "sources": dict,
     "limits": dict,
@@ -138,6 +139,8 @@ def _target(table: dict[str, Any], base: Target | None, path: Path) -> Target:
         "static_shapes",
         "shared_batch",
         "quantizes",
+        "half_precision",
+        "unused_inputs",
         "constant_outputs",
     )
     return Target(

@@ -21,7 +21,7 @@ from graphfix.targets.tuning import Tuning
 @dataclass(frozen=True)
 class Refusal:
     kind: str
-    """invalid, operator, shape, form, rank, type, opset, body or sharing."""
+    """invalid, operator, shape, form, rank, type, range, opset, body or sharing."""
     reason: str
 
 
@@ -48,6 +48,10 @@ class Target:
     static_shapes: bool = True
     shared_batch: bool = False
     quantizes: bool = False
+    half_precision: bool = False
+    """Whether its floats are float16, where it does not quantize."""
+    unused_inputs: bool = True
+    """False if the toolchain drops an input that nothing reads."""
     constant_outputs: bool = True
     """False if the toolchain drops an output that is a constant."""
     share_constants: frozenset[str] | None = None
@@ -63,6 +67,8 @@ class Target:
     sources: Mapping[str, str] = field(default_factory=dict)
     files: tuple[Path, ...] = field(default=(), compare=False)
     """The profile, and those that it extends. No output may replace them."""
+    out_of_range: Mapping[Node, str] = field(default_factory=dict, compare=False)
+    """Of the graph at hand, the nodes that half precision gets wrong on the samples, each with the reason."""
 
     def takes(self, dtype: DTypeLike) -> bool:
         return self.types is None or np.dtype(dtype) in self.types
@@ -119,6 +125,10 @@ class Target:
     def _type(self, node: Node) -> Iterator[str]:
         for dtype in dict.fromkeys(tensor.dtype for tensor in self.mistyped(node)):
             yield f"{self.name} does not compute in {dtype}"
+
+    def _range(self, node: Node) -> Iterator[str]:
+        if node in self.out_of_range:
+            yield self.out_of_range[node]
 
     def _opset(self, node: Node) -> Iterator[str]:
         try:
@@ -180,6 +190,7 @@ _CHECKS = {
     "form": Target._form,
     "rank": Target._rank,
     "type": Target._type,
+    "range": Target._range,
     "opset": Target._opset,
     "body": Target._body,
     "sharing": Target._sharing,

@@ -9,11 +9,11 @@ from graphfix.testing import model, weights
 CONV = {"w": weights(3, 3, 3, 3), "b": weights(3)}
 
 
-def split(original, folder, **options):
+def split(original, folder, target="vim3", **options):
     """Checks the saved chain against the original."""
-    result = graphfix.run(original, "vim3", output=folder / "out.onnx", split=True, **options)
+    result = graphfix.run(original, target, output=folder / "out.onnx", split=True, **options)
     assert result.ready, (result.verdict, result.blockers)
-    assert graphfix.check(folder / "out.onnx", "vim3").ready
+    assert graphfix.check(folder / "out.onnx", target).ready
     feeds = random_feeds(original)
     chained = graphfix.Chain(folder / "out.onnx")(feeds)
     assert list(chained) == [port.name for port in original.graph.output]
@@ -43,7 +43,7 @@ def test_the_largest_stretch_goes_to_the_npu(tmp_path):
 
 def test_the_border_is_drawn_where_little_crosses(tmp_path):
     text = 'a = Conv(x, w, b); r = Resize(a, "", s); y = NonZero(r)'
-    result = split(model(text, x=(1, 3, 6, 6), s=[1.0, 1, 8, 8], **CONV), tmp_path)
+    result = split(model(text, x=(1, 32, 6, 6), s=[1.0, 1, 8, 8], w=weights(3, 32, 3, 3), b=weights(3)), tmp_path)
     assert operators(result.model) == {"Conv": 1}
 
 
@@ -100,3 +100,29 @@ def test_the_chain_refuses_an_npu_output_in_another_layout(tmp_path):
     chain = graphfix.Chain(tmp_path / "out.onnx", npu=lambda inputs: [inputs["x"].transpose(0, 2, 3, 1)])
     with pytest.raises(graphfix.InputError, match=r"must be \[1, 2, 3, 4\]"):
         chain({"x": weights(1, 2, 3, 4)})
+
+
+def test_a_split_that_leaves_the_npu_almost_nothing_is_not_ready():
+    text = "a = Relu(x); k = Greater(s, zero); c = Compress<axis=2>(a, k); y = Conv(c, big)"
+    original = model(text, x=(1, 3, 16, 16), s=(16,), zero=-2.0, big=weights(32, 3, 3, 3))
+    result = graphfix.run(original, "vim3", split=True)
+    assert result.verified and not result.ready
+    assert "leaves the NPU only 0.4% of the compute" in result.blockers[0].reason
+    assert "Compress" in {blocker.op for blocker in result.blockers}
+
+
+BORDERS = {
+    "unlike first axes": "r = Reshape(d, column); g = Mul(x, r)",
+    "a scalar": "r = Reshape(x, square); s = Slice(r, zero, one); t = Reshape(s, matrix); e = Det(t); g = Mul(x, e)",
+    "int64 comes in": "r = Reshape(d, row); i = Cast<to=7>(r); j = Mul(i, i); e = Cast<to=1>(j); g = Mul(x, e)",
+    "int64 goes out": "g = Relu(x); a = Conv(x, w); i = ArgMax<axis=1, keepdims=0>(a); z = NonZero(i)",
+    "bytes come in": "r = Reshape(d, row); a = Abs(r); u = Cast<to=2>(a); e = Cast<to=1>(u); g = Mul(x, e)",
+}
+
+
+@pytest.mark.parametrize("target", ["vim3", "rk3588"])
+@pytest.mark.parametrize("name", BORDERS)
+def test_the_border_is_no_blocker(name, target, tmp_path):
+    shapes = {"column": [3, 1, 1], "row": [1, 3, 1, 1], "square": [3, 6, 6], "matrix": [6, 6], "zero": [0], "one": [1]}
+    text = f"d = Det(x); {BORDERS[name]}; y = Conv(g, w, b)"
+    split(model(text, x=(1, 3, 6, 6), **shapes, **CONV), tmp_path, target)
