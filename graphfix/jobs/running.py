@@ -4,11 +4,11 @@ from pathlib import Path
 
 from graphfix.files.model import Model
 from graphfix.jobs.blame import MOST_DRAFTS, Blame
+from graphfix.jobs.delivering import Delivery, deliver, withheld
 from graphfix.jobs.drafting import Draft, draft
 from graphfix.jobs.request import Request
 from graphfix.records import findings
 from graphfix.results import Comparison, Result, save_verified
-from graphfix.vendors.trial import Trials, try_toolchains
 from graphfix.verify.models import compare_with
 
 
@@ -27,20 +27,11 @@ def run(request: Request) -> Result:
         drafted, drafts = redrafted, drafts + 1
         comparison, written = _verify(drafted, request)
 
-    trials = Trials()
-    if request.toolchains and comparison.equivalent and not drafted.blockers:
-        trials = try_toolchains(
-            request.toolchains,
-            request.target,
-            drafted.parts,
-            drafted.reference.samples,
-            drafted.origins,
-            request.output,
-            request.binary,
-            request.progress,
-        )
-    elif request.toolchains:
-        notes.append("The vendor's toolchain was not asked, as the result is not ready.")
+    delivery = Delivery()
+    if comparison.equivalent and not drafted.blockers:
+        delivery = deliver(request, drafted.parts, drafted.reference, drafted.origins)
+    else:
+        notes += withheld(request)
     return Result(
         target=request.target,
         opset=drafted.parts["npu"].opset,
@@ -54,12 +45,12 @@ def run(request: Request) -> Result:
         operators_after=drafted.operators_after,
         mixed_scales=drafted.mixed_scales,
         part_sizes={role: _size(part) for role, part in drafted.parts.items()},
-        vendors=trials.verdicts,
-        notes=[*drafted.notes, *notes],
-        written=[*written, *trials.written],
+        vendors=delivery.verdicts,
+        notes=[*drafted.notes, *notes, *delivery.notes],
+        written=[*written, *delivery.written],
         parts=drafted.parts,
         reference=drafted.reference,
-        logs=trials.logs,
+        logs=delivery.logs,
     )
 
 

@@ -8,10 +8,10 @@ from graphfix.probe.forms import all_forms
 from graphfix.records.vendors import Probe, VendorVerdict
 from graphfix.results import Result
 from graphfix.targets.loader import TargetLike, load_target
+from graphfix.vendors.choice import check_chip
 from graphfix.vendors.judge import judge
 from graphfix.vendors.session import Session
 from graphfix.vendors.toolchains import installed_toolchain
-from graphfix.vendors.trial import check_chip
 
 
 def probe(
@@ -23,10 +23,10 @@ def probe(
         raise InputError(f"No form contains {only!r}. Try an operator's name, such as Resize.")
     chosen, probes = installed_toolchain(toolchain), []
     check_chip(chosen, target, for_binary=False)
-    with Session(chosen, target.chip) as session:
+    with Session(chosen, target.chip, half=True) as session:
 
         def measure(result: Result) -> VendorVerdict:
-            return judge(session, result.parts["npu"], result.reference.samples, last_stage)[0]
+            return judge(session, result.parts["npu"], result.reference.samples, last_stage).verdict
 
         for number, form in enumerate(forms, 1):
             progress(f"form {number} of {len(forms)}")

@@ -32,17 +32,20 @@ class Agreement:
     """How many values are past the tolerance."""
     fault: str = ""
     """Set if those are too many."""
+    order: Sequence[int] = ()
+    """Which of the simulator's outputs each of the model's is."""
 
 
 def agreement(model: Model, sample: Sample, simulated: Sequence[Array], tolerance: float, precision: str) -> Agreement:
     expected = run_model(model, sample)
     precise_model = _with_precise_sigmoids(model)
     precise = run_model(precise_model, sample) if precise_model else expected
-    results = []
-    for (name, want), have in zip(expected.items(), matched(list(expected.values()), simulated), strict=True):
-        if have is None:
+    results, order = [], []
+    for (name, want), index in zip(expected.items(), matched(list(expected.values()), simulated), strict=True):
+        if index is None:
             return Agreement(np.inf, want.size, f"it gives no output of the size of {name!r}")
-        nearer = want
+        order.append(index)
+        nearer, have = want, np.asarray(simulated[index], np.float64).reshape(want.shape)
         if want is not precise[name]:
             nearer = np.where(_gaps(precise[name], have) < _gaps(want, have), precise[name], want)
         results.append(compare_output(name, nearer, have, tolerance, precision))
@@ -50,6 +53,7 @@ def agreement(model: Model, sample: Sample, simulated: Sequence[Array], toleranc
         max((result.error for result in results), default=0.0),
         sum(result.outliers for result in results),
         next((result.fault for result in results if result.fault), ""),
+        order,
     )
 
 
@@ -72,17 +76,18 @@ def compare_output(name: str, want: Array, have: Array, tolerance: float, precis
     return Agreement(float(errors.max()), int(off.sum()), fault)
 
 
-def matched(expected: Sequence[Array], actual: Sequence[Array]) -> list[Array | None]:
-    """Toolchains rename, reorder and reshape outputs, so each expected one takes the nearest that is left."""
-    left = [np.asarray(output, np.float64) for output in actual]
-    found: list[Array | None] = []
+def matched(expected: Sequence[Array], actual: Sequence[Array]) -> list[int | None]:
+    """Toolchains rename, reorder and reshape outputs, so each expected one takes the index of the nearest left."""
+    left = {index: np.asarray(output, np.float64) for index, output in enumerate(actual)}
+    found: list[int | None] = []
     for want in expected:
         distances = {
             index: np.minimum(_gaps(want, have.reshape(want.shape)), np.finfo(np.float32).max).sum()
-            for index, have in enumerate(left)
+            for index, have in left.items()
             if have.size == want.size
         }
-        found.append(left.pop(min(distances, key=distances.__getitem__)).reshape(want.shape) if distances else None)
+        found.append(min(distances, key=distances.__getitem__) if distances else None)
+        left = {index: have for index, have in left.items() if index != found[-1]}
     return found
 
 

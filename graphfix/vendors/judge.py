@@ -1,7 +1,7 @@
 """Has a toolchain import and simulate a model, and finds the first node at fault if it fails."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from graphfix.errors import Unrunnable
@@ -16,18 +16,28 @@ from graphfix.vendors.agreement import agreement
 from graphfix.vendors.session import Attempt, Session
 
 
+@dataclass(frozen=True)
+class Judgement:
+    verdict: VendorVerdict
+    attempt: Attempt
+    order: Sequence[int]
+    """Which of the toolchain's outputs each of the model's is."""
+
+
 def judge(
-    session: Session, model: Model, samples: Iterable[Sample], last_stage: str = "compile"
-) -> tuple[VendorVerdict, Attempt]:
+    session: Session, model: Model, samples: Iterable[Sample], last_stage: str = "compile", scored: Sequence[int] = ()
+) -> Judgement:
     """The simulator is compared with onnxruntime on the first sample."""
     toolchain, rest = session.toolchain, iter(samples)
     first = next(rest)
-    attempt = session.run(model, chain([first], rest), last_stage)
+    attempt = session.run(model, chain([first], rest), last_stage, scored)
     verdict = VendorVerdict(toolchain.name, "rejected" if attempt.failure else "ok", attempt.stage, attempt.failure)
     if attempt.files:
         verdict = replace(verdict, chip=session.chip)
+    order: Sequence[int] = ()
     if attempt.outputs:
         found = agreement(model, first, attempt.outputs, toolchain.tolerance, toolchain.precision)
+        order = found.order
         verdict = replace(verdict, error=found.error, tolerance=toolchain.tolerance, outliers=found.outliers)
         if found.fault:
             verdict = replace(verdict, verdict="wrong", stage="simulate", cause=found.fault)
@@ -35,7 +45,7 @@ def judge(
         verdict = replace(verdict, verdict="rejected", stage="simulate", cause="it gave no outputs")
     if attempt.compiler.fault:
         verdict = replace(verdict, verdict="rejected", stage="compile", cause=attempt.compiler.fault)
-    return verdict, attempt
+    return Judgement(verdict, attempt, order)
 
 
 def with_culprit(
@@ -53,7 +63,7 @@ def with_culprit(
             return False
         prefix = export_graph(graph, model.opset, model.skeleton.ir_version, part)
         try:
-            return judge(session, prefix, [sample], last_stage)[0].verdict != "ok"
+            return judge(session, prefix, [sample], last_stage).verdict.verdict != "ok"
         except Unrunnable:
             return False
 

@@ -31,7 +31,10 @@ class Job:
         self.chip: str = request["chip"]
         self.last_stage: str = request["last_stage"]
         self.sample_count: int = request["sample_count"]
+        self.scored: list[int] = request["scored"]
+        self.half: bool = request["half"]
         self._inputs: list[str] = request["inputs"]
+        self._kept = 0
 
     def sample(self, number: int) -> dict[str, Any]:
         """Arrays by name, in the order of the model's inputs."""
@@ -46,7 +49,13 @@ class Job:
         np.savez("outputs", *map(np.asarray, outputs))
 
     def keep_quantized(self, outputs: Iterable[Any]) -> None:
-        np.savez("quantized", *map(np.asarray, outputs))
+        """Once for each of the `scored` samples, in their order."""
+        np.savez(f"quantized{self._kept}", *map(np.asarray, outputs))
+        self._kept += 1
+
+    def keep_grids(self, grids: dict[str, dict[str, Any]]) -> None:
+        """For each port of the binary, its `dtype`, and if it is quantized its `scale` and `zero_point`."""
+        Path("grids.json").write_text(json.dumps(grids))
 
     def keep_binary(self, path: str | Path, description: str | Path | None = None) -> None:
         shutil.move(str(path), "binary")

@@ -7,19 +7,21 @@ import select
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice, takewhile
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from graphfix.errors import InputError
-from graphfix.files.inputs import Sample, input_dtypes
+from graphfix.files.inputs import Sample
 from graphfix.files.model import Model
+from graphfix.files.samples import Samples
 from graphfix.files.save import Staging
 from graphfix.files.weights import Array
+from graphfix.vendors.ports import feeds_for
 from graphfix.vendors.toolchains import CompilerLog, Toolchain
 
 _SECONDS = 1800
@@ -34,14 +36,18 @@ class Attempt:
     log: str
     compiler: CompilerLog
     outputs: list[Array]
-    quantized: list[Array]
+    quantized: Sequence[Sample]
+    """For each scored sample, the outputs in the board's arithmetic, in the toolchain's order."""
+    grids: dict[str, dict[str, Any]]
     files: list[bytes]
     """The compiled model and its description if there is one."""
 
 
 class Session:
-    def __init__(self, toolchain: Toolchain, chip: str) -> None:
+    def __init__(self, toolchain: Toolchain, chip: str, half: bool = False) -> None:
+        """With `half`, a toolchain that has half precision does not quantize."""
         self.toolchain, self.chip = toolchain, chip
+        self.half = half and toolchain.precision == "float16"
         self._worker: subprocess.Popen[str] | None = None
 
     def __enter__(self) -> Self:
@@ -54,11 +60,13 @@ class Session:
                     os.killpg(self._worker.pid, signal.SIGKILL)
             self._worker = None
 
-    def run(self, model: Model, samples: Iterable[Sample], last_stage: str = "compile") -> Attempt:
-        """Simulates on the first sample, and calibrates on all. They are read one at a time."""
+    def run(
+        self, model: Model, samples: Iterable[Sample], last_stage: str = "compile", scored: Sequence[int] = ()
+    ) -> Attempt:
+        """Simulates on the first sample, calibrates on all, and runs the `scored` ones in the board's arithmetic."""
         with tempfile.TemporaryDirectory(prefix="graphfix-") as scratch:
             folder = Path(scratch)
-            self._write_job(folder, model, samples, last_stage)
+            self._write_job(folder, model, samples, last_stage, scored)
             status = self._wait_for(folder)
             if (refusal := folder / "refused_chip").exists():
                 reason = " ".join(refusal.read_text(encoding="utf-8").split()).rstrip(".!")
@@ -66,27 +74,33 @@ class Session:
             log = _log(folder)
             compiler = self.toolchain.read_log(log)
             built = [folder / "binary", folder / "binary.json"]
+            grids = folder / "grids.json"
             return Attempt(
                 stage=["start", *re.findall(r"^@stage (\w+)", log, re.MULTILINE)][-1],
                 failure=_failure(status, log, compiler),
                 log=log,
                 compiler=compiler,
                 outputs=_arrays(folder / "outputs.npz"),
-                quantized=_arrays(folder / "quantized.npz"),
+                quantized=_quantized(folder),
+                grids=json.loads(grids.read_text()) if grids.exists() else {},
                 files=[path.read_bytes() for path in built if path.exists()],
             )
 
-    def _write_job(self, folder: Path, model: Model, samples: Iterable[Sample], last_stage: str) -> None:
-        dtypes, count = input_dtypes(model), 0
+    def _write_job(
+        self, folder: Path, model: Model, samples: Iterable[Sample], last_stage: str, scored: Sequence[int]
+    ) -> None:
+        written = 0
         for sample in samples if self.toolchain.calibrates else islice(samples, 1):
-            np.savez(folder / f"sample{count}", *(np.asarray(sample[port], dtype) for port, dtype in dtypes.items()))
-            count += 1
+            np.savez(folder / f"sample{written}", *feeds_for(model, sample).values())
+            written += 1
         job = {
             "model": str(Staging(folder, folder).write_model(model, "model.onnx")),
             "chip": self.chip,
             "last_stage": last_stage,
-            "inputs": list(dtypes),
-            "sample_count": count,
+            "inputs": [port.name for port in model.inputs],
+            "sample_count": written,
+            "scored": [number for number in scored if number < written],
+            "half": self.half,
         }
         (folder / "job.json").write_text(json.dumps(job))
 
@@ -120,6 +134,14 @@ def _arrays(path: Path) -> list[Array]:
         return []
     with np.load(path) as arrays:
         return list(arrays.values())
+
+
+def _quantized(folder: Path) -> Samples:
+    kept = Samples()
+    for path in takewhile(Path.exists, (folder / f"quantized{number}.npz" for number in count())):
+        with np.load(path) as arrays:
+            kept.append(dict(arrays))
+    return kept
 
 
 def _log(folder: Path) -> str:

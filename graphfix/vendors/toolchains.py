@@ -39,6 +39,23 @@ class CompilerLog:
     layers: Sequence[Layer] = ()
     on_cpu: Mapping[str, int] = field(default_factory=dict)
     """How many nodes of each operator are left to the CPU."""
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Board:
+    """How a vendor's boards run a model, and so what a bundle holds for them."""
+
+    kit: Path
+    """A folder with the bundle's README and the scripts for the vendor's SDK."""
+    runtimes: Sequence[str]
+    """Those of the bundle's runner that apply, the usual one first."""
+    takes_tflite: bool = False
+    """Whether it compiles a .tflite by itself, and so needs no binary of the toolchain's."""
+    takes_nhwc: bool = False
+    """Whether its runtime takes every input of rank 4 as NHWC, and the toolchain as NCHW."""
+    calibrates_on_rows: bool = False
+    """Whether the SDK wants a file for each row of a batch."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +84,9 @@ class Toolchain:
     example_chip: str = "NAME"
     needs_chip: bool = False
     """Whether it cannot even simulate without a chip."""
+    unloadable: Callable[[str], str] = lambda _: ""
+    """For a chip, why its boards would refuse the binary, if they would."""
+    board: Board | None = None
 
     @property
     def home(self) -> Path:

@@ -1,123 +1,97 @@
-"""Puts a run's result through the target's own toolchains."""
+"""Puts a run's result through one of the target's own toolchains."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from graphfix.errors import InputError
-from graphfix.files.destinations import binary_files, vendor_log
 from graphfix.files.inputs import Sample, input_shapes
 from graphfix.files.model import Model
-from graphfix.files.save import staging
+from graphfix.files.samples import Samples
 from graphfix.ir.importer import import_graph
-from graphfix.ir.runtime import run_model
+from graphfix.records.boards import Port
 from graphfix.records.vendors import VendorVerdict
-from graphfix.targets.profile import Target
+from graphfix.vendors.choice import choose_toolchains as choose_toolchains
 from graphfix.vendors.costs import costliest_operations, cycles_by_engine
-from graphfix.vendors.judge import judge, with_culprit
+from graphfix.vendors.judge import Judgement, judge, with_culprit
+from graphfix.vendors.ports import TO_NHWC, Planar, declared, with_layout
+from graphfix.vendors.scoring import Scorer
 from graphfix.vendors.session import Session
-from graphfix.vendors.toolchains import Toolchain, installed_toolchain, toolchain_named
+from graphfix.vendors.toolchains import CompilerLog
+
+_MOST_WARNINGS, _WARNING_LENGTH = 5, 300
 
 
-def choose_toolchains(target: Target, names: bool | str | Iterable[str], for_binary: bool) -> list[Toolchain]:
-    """True stands for all of the target's that are installed."""
-    if not isinstance(names, bool):
-        chosen = [installed_toolchain(name) for name in ([names] if isinstance(names, str) else names)]
-    elif not target.toolchains:
-        raise InputError(f"graphfix knows no toolchain for {target.name}, so it cannot ask the vendor.")
-    else:
-        offered = [toolchain_named(name) for name in target.toolchains]
-        chosen = [toolchain for toolchain in offered if toolchain.installed and names]
-        if not chosen and not for_binary:
-            chosen = [installed_toolchain(offered[0].name)]
-    if for_binary and not any(toolchain.binary_suffix for toolchain in chosen):
-        compilers = [name for name in target.toolchains if toolchain_named(name).binary_suffix]
-        if not compilers:
-            raise InputError(f"No toolchain for {target.name} compiles for the board.")
-        check_chip(toolchain_named(compilers[0]), target, for_binary)
-        chosen.append(installed_toolchain(compilers[0]))
-    for toolchain in chosen:
-        check_chip(toolchain, target, for_binary)
-    return chosen
+@dataclass(frozen=True)
+class Binary:
+    content: bytes
+    inputs: Sequence[Port] = ()
+    outputs: Sequence[Port] = ()
+    description: bytes = b""
+    """The toolchain's own account of the ports, where it gives one in place of them."""
+    simulated: Sequence[Sample] = ()
+    """Its outputs for the scored samples."""
+    half: bool = False
 
 
-def check_chip(toolchain: Toolchain, target: Target, for_binary: bool) -> None:
-    """Refuses to guess a chip, as a binary runs only on the one that it was compiled for."""
-    if not toolchain.binary_suffix and not toolchain.needs_chip:
-        return
-    if not target.chip:
-        if for_binary or toolchain.needs_chip:
-            raise InputError(
-                f"{toolchain.name} compiles for one chip, and the profile {target.name} names none. "
-                f'Add your board\'s to the profile, as in: chip = "{toolchain.example_chip}"'
-            )
-    elif not re.fullmatch(toolchain.chips, target.chip):
-        raise InputError(
-            f"{toolchain.name} does not compile for {target.chip!r}, the chip of {target.name}. "
-            f"Its chips have names like {toolchain.example_chip!r}."
+@dataclass(frozen=True)
+class Trial:
+    verdict: VendorVerdict
+    binary: Binary | None = None
+    log: str = ""
+
+
+def try_toolchain(
+    session: Session, scorer: Scorer, origins: Mapping[str, str], required: bool, progress: Callable[[str], None]
+) -> Trial:
+    """Its verdict on the NPU's part. If `required`, the result must survive the board's arithmetic."""
+    toolchain, model, samples = session.toolchain, scorer.parts["npu"], scorer.npu_samples
+    takes_nhwc = toolchain.board is not None and toolchain.board.takes_nhwc
+    if takes_nhwc and (planar := Planar(model)).changed:
+        model, samples = planar.model, Samples()
+        for sample in scorer.npu_samples:
+            samples.append(planar.feeds(sample))
+
+    progress(f"asking {toolchain.name}")
+    judgement = judge(session, model, samples, scored=[0] if scorer.reference.is_seeded else scorer.scored)
+    verdict, attempt = judgement.verdict, judgement.attempt
+    verdict = _with_findings(verdict, attempt.compiler, model, origins)
+    if verdict.verdict != "ok":
+        progress(f"narrowing down what {toolchain.name} fails on")
+        return Trial(with_culprit(verdict, session, model, samples[0], origins), log=attempt.log)
+
+    simulated = _simulated(judgement, scorer)
+    verdict = replace(verdict, arithmetic="half precision") if session.half else verdict
+    verdict = scorer.with_losses(verdict, simulated, required)
+    if not attempt.files:
+        return Trial(verdict, log=attempt.log)
+    binary = Binary(attempt.files[0], description=b"".join(attempt.files[1:]), simulated=simulated, half=session.half)
+    if attempt.grids:
+        inputs, outputs = (
+            [with_layout(replace(declared(port), **attempt.grids.get(port.name, {})), model) for port in ports]
+            for ports in (model.inputs, model.skeleton.graph.output)
         )
-    elif for_binary and target.inherits_chip:
-        raise InputError(
-            f"A binary runs on only one chip, and the profile {target.name} takes {target.chip!r} from its base. "
-            f'Name your board\'s in the profile itself. If it is the same, add: chip = "{target.chip}"'
-        )
+        binary = replace(binary, inputs=[_as_nhwc(x) for x in inputs] if takes_nhwc else inputs, outputs=outputs)
+    return Trial(verdict, binary, attempt.log)
 
 
-@dataclass
-class Trials:
-    verdicts: list[VendorVerdict] = field(default_factory=list)
-    logs: dict[str, str] = field(default_factory=dict)
-    written: list[Path] = field(default_factory=list)
+def _with_findings(verdict: VendorVerdict, log: CompilerLog, model: Model, origins: Mapping[str, str]) -> VendorVerdict:
+    if log.layers:
+        costliest = costliest_operations(log.layers, import_graph(model, input_shapes(model, {}, ())), origins)
+        verdict = replace(verdict, cycles=cycles_by_engine(log.layers), costliest=costliest)
+    warnings = list(dict.fromkeys(text[:_WARNING_LENGTH] for text in log.warnings))
+    if len(warnings) > _MOST_WARNINGS:
+        warnings[_MOST_WARNINGS:] = [f"Its log has {len(warnings) - _MOST_WARNINGS} more."]
+    return replace(verdict, on_cpu=dict(log.on_cpu), warnings=warnings)
 
 
-def try_toolchains(
-    toolchains: Iterable[Toolchain],
-    target: Target,
-    parts: Mapping[str, Model],
-    samples: Sequence[Sample],
-    origins: Mapping[str, str],
-    output: Path | None,
-    binary: Path | None,
-    progress: Callable[[str], None],
-) -> Trials:
-    """Each toolchain's verdict on the NPU's part. Its log goes beside the output, if there is one."""
-    trials, model = Trials(), parts["npu"]
-    for toolchain in toolchains:
-        progress(f"asking {toolchain.name}")
-        with Session(toolchain, target.chip) as session:
-            # The result has been verified, so the NPU part's own outputs stand for the original's.
-            verdict, attempt = judge(session, model, _npu_samples(parts, samples))
-            if verdict.verdict != "ok":
-                progress(f"narrowing down what {toolchain.name} fails on")
-                verdict = with_culprit(verdict, session, model, next(_npu_samples(parts, samples)), origins)
-        if binary and toolchain.binary_suffix and verdict.verdict == "ok" and not attempt.files:
-            verdict = replace(verdict, verdict="rejected", stage="compile", cause="it wrote no binary")
-        if layers := attempt.compiler.layers:
-            costliest = costliest_operations(layers, import_graph(model, input_shapes(model, {}, ())), origins)
-            verdict = replace(verdict, cycles=cycles_by_engine(layers), costliest=costliest)
-        verdict = replace(verdict, on_cpu=dict(attempt.compiler.on_cpu))
-        trials.logs[toolchain.name] = attempt.log
-        if output:
-            log = vendor_log(output, toolchain.name)
-            _write({log: attempt.log.encode()})
-            verdict = replace(verdict, log=str(log))
-        if binary and attempt.files and verdict.verdict == "ok":
-            trials.written += _write(dict(zip(binary_files(binary), attempt.files, strict=False)))
-        trials.verdicts.append(verdict)
-    return trials
+def _simulated(judgement: Judgement, scorer: Scorer) -> Samples:
+    simulated = Samples()
+    for outputs in judgement.attempt.quantized:
+        values = list(outputs.values())
+        simulated.append(scorer.named(values[index] for index in judgement.order))
+    return simulated
 
 
-def _npu_samples(parts: Mapping[str, Model], samples: Iterable[Sample]) -> Iterator[Sample]:
-    for sample in samples:
-        if "pre" in parts:
-            sample = sample | run_model(parts["pre"], sample)
-        yield sample
-
-
-def _write(files: Mapping[Path, bytes]) -> list[Path]:
-    with staging(next(iter(files))) as stage:
-        for path, data in files.items():
-            (stage.folder / path.name).write_bytes(data)
-        stage.commit()
-    return list(files)
+def _as_nhwc(port: Port) -> Port:
+    if len(port.shape) != len(TO_NHWC):
+        return port
+    return replace(port, shape=tuple(port.shape[axis] for axis in TO_NHWC), layout="NHWC")

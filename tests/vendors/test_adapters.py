@@ -12,7 +12,7 @@ from support import ROOT, cli, profile
 
 import graphfix
 from graphfix.testing import model, weights
-from graphfix.vendors.trial import choose_toolchains
+from graphfix.vendors.choice import choose_toolchains
 
 # It miscomputes Sin, and overflows on Cos.
 SDK = """

@@ -15,7 +15,7 @@ def normal(*shape, seed=0):
 def test_outputs_are_matched_whatever_their_order_and_shape():
     expected = [weights(2, 3), weights(3, 2)]
     found = matched(expected, [expected[1].ravel(), expected[0].ravel()])
-    assert all(map(np.array_equal, expected, found))
+    assert found == [1, 0]
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

@@ -3,12 +3,31 @@
 from pathlib import Path
 
 from graphfix.vendors.acuity.log import read_log
-from graphfix.vendors.toolchains import Toolchain
+from graphfix.vendors.toolchains import Board, Toolchain
 
 _WORKER = Path(__file__).with_name("worker.py")
 _NEEDS = "protobuf==3.20.3 dill==0.2.8.2 ply==3.11 ruamel.yaml==0.17.40 setuptools"
 # The last two make the compiler print its estimates.
 _ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "3", "NN_EXT_SHOW_PERF": "1", "VIV_VX_DEBUG_LEVEL": "1"}
+_BOARD = Board(
+    kit=Path(__file__).with_name("kit"),
+    runtimes=("delegate", "cpu", "ksnn"),
+    takes_tflite=True,
+    calibrates_on_rows=True,
+)
+# The two revisions of the VIM3's chip, and the VIM3L's.
+_KHADAS_CHIPS = ("VIPNANOQI_PID0X7D", "VIPNANOQI_PID0X88", "VIPNANOQI_PID0X99")
+
+
+def _unloadable(chip: str) -> str:
+    if chip not in _KHADAS_CHIPS:
+        return ""
+    return (
+        "Every published Acuity that compiles writes a newer .nb format than Khadas's driver loads. Two ways work: "
+        "--binary FILE.tflite, which VeriSilicon's TFLite delegate compiles on the board, and --bundle FOLDER, "
+        "with scripts that build the .nb in Khadas's own SDK."
+    )
+
 
 TOOLCHAINS = [
     Toolchain(
@@ -23,6 +42,7 @@ TOOLCHAINS = [
         worker_class="OldAcuity",
         environment=_ENVIRONMENT,
         read_log=read_log,
+        board=_BOARD,
     ),
     Toolchain(
         name="acuity-6.57",
@@ -40,5 +60,7 @@ TOOLCHAINS = [
         binary_suffix=".nb",
         chips=r"\w+_PID0X[0-9A-F]+",
         example_chip="VIPNANOQI_PID0X88",
+        unloadable=_unloadable,
+        board=_BOARD,
     ),
 ]

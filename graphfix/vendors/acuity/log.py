@@ -26,7 +26,8 @@ _OTHER_ORIGINS = (
 
 def read_log(log: str) -> CompilerLog:
     error = re.search(r"^\s*(E .*)", log, re.MULTILINE)
-    return CompilerLog(cause=error[1] if error else "", layers=list(_layers(log)))
+    warnings = re.findall(r"^W (?:[\d:]{8} )?(\S.*)", log, re.MULTILINE)
+    return CompilerLog(cause=error[1] if error else "", layers=list(_layers(log)), warnings=warnings)
 
 
 def _layers(log: str) -> Iterator[Layer]:

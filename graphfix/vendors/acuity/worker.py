@@ -49,21 +49,24 @@ class NewAcuity:
         job.begin("import")
         net = self.importer.OnnxLoader(model=job.model).load()
         job.begin("simulate")
-        job.keep_outputs(self.simulate(net, job.sample(0)))
+        job.keep_outputs(self.simulator(net)(job.sample(0)))
         if job.last_stage == "simulate":
             return
         job.begin("quantize")
         self.quantize(net, job)
-        job.keep_quantized(self.simulate(net, job.sample(0)))
+        if job.scored:
+            simulate = self.simulator(net)
+            for number in job.scored:
+                job.keep_quantized(simulate(job.sample(number)))
         if job.last_stage == "quantize" or not job.chip:
             return
         job.begin("compile")
         self.compile(net, job)
 
-    def simulate(self, net: Any, sample: dict[str, Any]) -> Any:
+    def simulator(self, net: Any) -> Any:
         session = self.inference.Inference(net)
         session.build_session()
-        return session.run_session(in_layer_order(net, sample))[1]
+        return lambda sample: session.run_session(in_layer_order(net, sample))[1]
 
     def quantize(self, net: Any, job: Job) -> None:
         names = [layer.name for layer in net.get_input_layers()]

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from graphfix.vendors.rknn.log import read_log
-from graphfix.vendors.toolchains import Toolchain
+from graphfix.vendors.toolchains import Board, Toolchain
 
 TOOLCHAINS = [
     Toolchain(
         name="rknn-2.5",
-        description="Rockchip's toolkit. Imports, compiles and simulates, in half precision.",
+        description="Rockchip's toolkit. Imports, quantizes, compiles and simulates.",
         python="3.10",
         wheel="rknn-toolkit2==2.5.0",
         needs="torch==2.3.1 numpy==1.26.4 protobuf==4.25.4 onnx==1.18.0 onnxruntime psutil ruamel.yaml scipy "
@@ -18,9 +18,11 @@ TOOLCHAINS = [
         read_log=read_log,
         tolerance=5e-2,
         precision="float16",
+        calibrates=True,
         binary_suffix=".rknn",
         chips=r"(?i)r[kv]\d+[a-z]*",
         example_chip="rk3588",
         needs_chip=True,
+        board=Board(kit=Path(__file__).with_name("kit"), runtimes=("rknn", "simulator"), takes_nhwc=True),
     )
 ]

@@ -1,4 +1,4 @@
-"""Reads RKNN's errors, and which operators its compiler left to the CPU."""
+"""Reads RKNN's errors and warnings, and which operators its compiler left to the CPU."""
 
 import re
 from collections import Counter
@@ -12,13 +12,19 @@ _ERROR = re.compile(r"^E (?!RKNN:)\w+:\s*(?!Traceback)\S.*", re.MULTILINE)
 # A row of the layer table: the number, the operator, its element type and where it runs.
 _CPU_ROW = re.compile(r"\]\s+\d+\s+(\w+)\s+\w+\s+CPU\s")
 _PORTS = ("InputOperator", "OutputOperator")
+# A warning goes on in indented lines.
+_WARNING = re.compile(r"^W \w+: (.*(?:\n {4,}\S.*)*)", re.MULTILINE)
+# What it says of every model.
+_ROUTINE = re.compile(r"config\.(mean|std)_values is None|default (input|output) dtype|'data_format' is not set")
 
 
 def read_log(log: str) -> CompilerLog:
     overflow, error = _OVERFLOW.search(log), _ERROR.search(log)
-    on_cpu = Counter(op for op in _CPU_ROW.findall(log) if op not in _PORTS)
+    last_build = log.rpartition("@stage quantize")[2]
+    on_cpu = Counter(op for op in _CPU_ROW.findall(last_build) if op not in _PORTS)
     return CompilerLog(
         fault=f"a value overflows a register of the NPU ({overflow[0].strip()})" if overflow else "",
         cause=" ".join(error[0].split()) if error else "",
         on_cpu=dict(on_cpu.most_common()),
+        warnings=tuple(" ".join(text.split()) for text in _WARNING.findall(last_build) if not _ROUTINE.search(text)),
     )

@@ -1,0 +1,1 @@
+"""The folder that takes a model from graphfix to the board."""
