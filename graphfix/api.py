@@ -141,6 +141,7 @@ def check(
     )
     found = jobs.check(request)
     found.blockers[:] = jobs.with_quantize_advice(found.blockers, request)
+    found.notes[:0] = opened.notes
     _finish(found, report, sources)
     return found
 

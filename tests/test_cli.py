@@ -1,14 +1,19 @@
 import json
 import os
+import pty
 import shlex
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import onnx
 import pytest
+from PIL import Image
 from support import FIXTURES, cli
+from typer.main import get_command
 
+from graphfix.cli import app
 from graphfix.testing import model
 
 
@@ -59,6 +64,9 @@ def test_names_stay_text(tmp_path):
         (["--report", "r.txt"], ".json"),
         (["-o", "missing/out.onnx"], "does not exist"),
         (["out.onnx"], "-o"),
+        (["--input-value", "16000"], "sr:16000"),
+        (["--mean", "imagenet"], "takes numbers"),
+        (["--quantize"], "--inputs"),
         (["--passes", "fold", "--skip", "rank"], "not both"),
     ],
 )
@@ -67,6 +75,48 @@ def test_bad_usage_is_one_message_and_nothing_written(tmp_path, options, words):
     ran = cli("run", "m.onnx", "--target", "vim3", *options, cwd=tmp_path)
     assert (ran.returncode, len(ran.stderr.splitlines())) == (2, 1) and words in ran.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("line", "inputs", "cuts"),
+    [
+        ("m.onnx -t vim3 --inputs a b --cut-at A B -o c", "ab", "AB"),
+        ("m.onnx --inputs a --inputs=b c --split -tvim3 --cut-at A", "abc", "A"),
+        ("-t vim3 --inputs a m.onnx --cut-at A B", "a", "AB"),
+        ("-t vim3 --inputs a b --cut-at A m.onnx", "ab", "A"),
+        ("-t vim3 --inputs a b m", "ab", ""),
+        ("--inputs a b -t vim3 m", "ab", ""),
+        ("-t vim3 --inputs a b -- m", "ab", ""),
+    ],
+)
+def test_several_values_follow_one_option(line, inputs, cuts):
+    params = get_command(app).commands["run"].make_context("run", line.split()).params
+    assert str(params["model"]) in ("m", "m.onnx")
+    assert ("".join(params["inputs"]), "".join(params["cut_at"] or ())) == (inputs, cuts)
+
+
+def test_from_photos_to_a_model_that_takes_frames(tmp_path):
+    original = model("a = Conv(x, w); y = Mul(a, gain)", x=(None, 3, "H", "W"), gain=(1,), w=np.ones((2, 3, 3, 3), "f"))
+    onnx.save(original, tmp_path / "m.onnx")
+    for name in ("red", "teal"):
+        Image.new("RGB", (20, 10), name).save(tmp_path / f"{name}.jpg")
+    options = "--inputs red.jpg teal.jpg --input-shape 1,3,8,8 --input-value gain:0.5 --mean [120, 110, 100] --std 57.5"
+    options = [*options.split(), "--bgr", "--resize", "letterbox", "--camera"]
+
+    ran = cli("run", "m.onnx", "-t", "vim3", *options, cwd=tmp_path)
+    assert ran.returncode == 0 and "uint8 [1, 8, 8, 3]" in ran.stdout
+    assert cli("compare", *options, "m.onnx", "m.vim3.onnx", cwd=tmp_path).returncode == 0
+    assert cli("check", "m.vim3.onnx", "-t", "vim3", "--inputs", ".", cwd=tmp_path).returncode == 0
+
+
+def test_a_terminal_shows_a_bar_that_fills():
+    script = "from graphfix.cli.screen import progress_bar\nwith progress_bar() as show: show('[b]sample 3 of 4')"
+    reader, writer = pty.openpty()
+    terminal = {"TERM": "xterm", "NO_COLOR": "1", "PYTHONUTF8": "1"}
+    subprocess.run([sys.executable, "-c", script], stderr=writer, env=terminal, check=True)
+    last = os.read(reader, 1 << 16).decode().rpartition("0:00:")[2]
+    os.close(reader), os.close(writer)
+    assert "[b]sample 3 of 4" in last and last.count("━") == 12
 
 
 def test_the_listings():

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import onnx
@@ -47,7 +47,10 @@ def typed_value(port: onnx.ValueInfoProto, value: ArrayLike) -> Array:
         array = np.asarray(value)
     except ValueError:
         raise InputError(f"--input-value holds rows of unlike shapes for input {port.name!r}.") from None
-    return converted(array, input_dtype(port), "--input-value", port.name)
+    typed = converted(array, input_dtype(port), "--input-value", port.name)
+    if typed.dtype.kind == "f" and (np.isinf(typed) & np.isfinite(array)).any():
+        raise InputError(f"--input-value holds values for input {port.name!r} that {typed.dtype} cannot hold.")
+    return typed
 
 
 def shaped_value(name: str, value: Array, shape: PartialShape) -> Array:
@@ -78,19 +81,23 @@ def shaped_value(name: str, value: Array, shape: PartialShape) -> Array:
     return shaped
 
 
-def shape_among(port: onnx.ValueInfoProto, model: Model, shapes: Mapping[str, tuple[int, ...]]) -> PartialShape:
-    """The port's shape, in which a named size is as in the model's other inputs. A mask is as long as its tokens."""
+def shape_among(
+    port: onnx.ValueInfoProto, others: Iterable[onnx.ValueInfoProto], shapes: Mapping[str, tuple[int, ...]]
+) -> PartialShape:
+    """The port's shape, in which a named size is as in the other inputs. So a mask is as long as its tokens."""
     declared = declared_shape(port)
     if declared is None:
         return None
-    named = {
-        dim.dim_param: size
-        for other in model.inputs
-        for dim, size in zip(other.type.tensor_type.shape.dim, shapes.get(other.name, ()), strict=False)
-        if dim.dim_param not in ("", "?")
-    }
-    dims = port.type.tensor_type.shape.dim
-    return [named.get(dim.dim_param, size) for dim, size in zip(dims, declared, strict=True)]
+    named: dict[str, int] = {}
+    for other in others:
+        symbols, shape = _symbols(other), shapes.get(other.name, ())
+        if len(symbols) == len(shape):
+            named |= {symbol: size for symbol, size in zip(symbols, shape, strict=True) if symbol not in ("", "?")}
+    return [named.get(symbol, size) for symbol, size in zip(_symbols(port), declared, strict=True)]
+
+
+def _symbols(port: onnx.ValueInfoProto) -> list[str]:
+    return [dim.dim_param for dim in port.type.tensor_type.shape.dim]
 
 
 def parse_value(text: str) -> ArrayLike | None:

@@ -58,8 +58,9 @@ def open_models(
     shapes = input_shapes(fed, fed_given, samples, *twins)
 
     notes = list(listed.notes)
+    all_inputs = [port for model in models for port in model.inputs]
     for name, port in ports.items():
-        shape: PartialShape = [*given[name]] if name in given else constants.shape_among(port, fed, shapes)
+        shape: PartialShape = [*given[name]] if name in given else constants.shape_among(port, all_inputs, shapes)
         values[name] = constants.shaped_value(name, values[name], shape)
         notes.append(f"{name!r} is a constant now, and no longer an input.")
     models = [constants.with_constants(model, values) for model in models]
