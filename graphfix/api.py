@@ -1,6 +1,7 @@
 """The three jobs: run, check and compare."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -99,7 +100,7 @@ def run(
         image=opened.image,
     )
     request, dequantized = jobs.in_float(request)
-    result = jobs.run(request)
+    result = replace(jobs.run(request), dequantized=bool(dequantized))
     result.blockers[:] = jobs.with_quantize_advice(result.blockers, request)
     result.notes[:0] = [*opened.notes, *dequantized]
     # `save` may write the model again, but over nothing else of this run.
