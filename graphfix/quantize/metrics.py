@@ -9,15 +9,16 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from graphfix.files.weights import Array
-from graphfix.quantize.output_parts import BOX
+from graphfix.quantize.output_parts import BOX, LONG_VECTOR
 from graphfix.records.quantization import Measure
 
 DETECTED = 0.25
 """The score from which detectors usually report a box."""
 _SCORE_SLACK = 0.2
 _PLAUSIBLE_ODDS = 0.1
-_LONG_VECTOR = 64
+_LARGEST_LOGIT = 100
 _FEWEST_STEPS, _LONGEST_SEQUENCE = 8, 64
+_FEWEST_ANCHORS = 300
 _SMALLEST_MAP = 16
 
 
@@ -124,6 +125,17 @@ class Detections(Metric):
 
 
 @dataclass(frozen=True)
+class ForegroundDetections(Detections):
+    """Classes for each anchor, of which one stands for no object, as in an SSD."""
+
+    axis: int
+    background: int
+
+    def tally(self, expected: Array, got: Array) -> Tally:
+        return super().tally(*(np.delete(scores, self.background, self.axis) for scores in (expected, got)))
+
+
+@dataclass(frozen=True)
 class Boxes(Metric):
     """Rows of four, as two corners or as a centre and a size. A box is kept if it overlaps the original by half."""
 
@@ -177,9 +189,10 @@ def metric_for(values: Sequence[Array]) -> Metric:
         return _for_scores(values)
     if len(long_axes) not in (1, 2):
         return Metric()
-    if low < 0 and _one_stands_out(values, long_axes[-1]):
+    are_boxes = len(long_axes) == 2 and shape[-1] == BOX
+    if low < 0 and high < _LARGEST_LOGIT and not are_boxes and _one_stands_out(values, long_axes[-1]):
         return _for_classes(values, long_axes[-1], probabilities=False)
-    return Cosine() if len(shape) <= 3 and shape[-1] >= _LONG_VECTOR else Metric()
+    return Cosine() if len(shape) <= 3 and shape[-1] >= LONG_VECTOR else Metric()
 
 
 def metric_at_detections(rows: Array) -> Metric:
@@ -199,9 +212,12 @@ def _for_classes(values: Sequence[Array], axis: int, probabilities: bool) -> Met
         return Regions(axis, commonest)
     if probabilities and np.median([value.max(axis) for value in values]) < min(0.2, 2 / values[0].shape[axis]):
         return Metric()  # it chooses no class, as with random weights
+    background = np.mean(chosen == commonest)
+    if probabilities and math.prod(lengths) >= _FEWEST_ANCHORS and background >= 0.9:
+        return ForegroundDetections(axis, commonest)
     if len(lengths) == 1 and lengths[0] >= _FEWEST_STEPS and axis == values[0].ndim - 1:
         symbols = np.mean([len(_read(value, commonest)) for value in values])
-        if 0.25 <= np.mean(chosen == commonest) <= 0.95 and symbols <= _LONGEST_SEQUENCE:
+        if background >= 0.25 and symbols <= _LONGEST_SEQUENCE:
             return Sequences(commonest, probabilities)
     return TopClass(axis, probabilities)
 
@@ -224,7 +240,7 @@ def _one_stands_out(values: Sequence[Array], axis: int) -> bool:
     classes = rows.shape[1]
     if len(rows) >= 4 and len(set(rows.argmax(1))) == 1:
         return False
-    if classes < _LONG_VECTOR:
+    if classes < LONG_VECTOR:
         second, first = np.sort(rows)[:, -2:].T
         return bool(np.median(first - second) >= 1)
     above, below = rows.max(1) - rows.mean(1), rows.mean(1) - rows.min(1)

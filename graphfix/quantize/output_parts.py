@@ -8,6 +8,7 @@ import numpy as np
 from graphfix.files.weights import Array
 
 BOX = 4
+LONG_VECTOR = 64
 # At this ratio the smaller part is left with 16 of the 256 levels.
 _RATIO = 16
 _FEWEST_IN_A_SLICE = 8
@@ -72,12 +73,21 @@ def _groups(values: Sequence[Array], axis: int) -> list[tuple[int, ...]]:
         if not _opens_with_a_box(mean, scores):
             return []
         kinds = np.arange(len(peaks)) >= BOX
-    elif not scores.any() and np.count_nonzero(np.diff(kinds)) > borders.size:
-        return []  # scattered loud or silent slices, as in an embedding, are no fields
+    elif not _are_fields(kinds):
+        return []
     groups = [tuple(np.flatnonzero(kinds == kind).tolist()) for kind in np.unique(kinds)]
     return sorted(
         piece for group in groups for piece in (_objectness_apart(group, mean) if scores[group[0]] else [group])
     )
+
+
+def _are_fields(kinds: Array) -> bool:
+    """Fields follow a box, or each lie together. An embedding's loud and silent channels are scattered, and lone."""
+    if len(kinds) > BOX and np.all(kinds[:BOX] == kinds.max()) and kinds[BOX] != kinds.max():
+        return True
+    sizes = np.unique(kinds, return_counts=True)[1]
+    together = np.count_nonzero(np.diff(kinds)) < len(sizes)
+    return bool(together and (sizes.min() > 1 or len(kinds) < LONG_VECTOR))
 
 
 def _opens_with_a_box(mean: Array, scores: Array) -> bool:

@@ -130,7 +130,8 @@ def test_a_picture_is_no_mask(rng):
 def test_an_embedding_is_judged_whole_by_its_cosine_whatever_its_outliers(rng, shape):
     vectors = np.float32(rng.normal(0, 1, (SAMPLES, *shape)))
     vectors[..., 7] += 9
-    vectors[..., 100] /= 1000
+    vectors[..., [100, -1]] /= 1000
+    vectors[..., 37] = rng.uniform(0, 1, vectors.shape[:-1])
     turned = vectors.copy()
     turned[..., 192:] *= -1
     found = loss(vectors, turned)
@@ -159,6 +160,26 @@ def test_the_background_does_not_count(rng, side, objectness):
     assert len(found) == 2 + objectness and not any(part.ruined for part in found)
     got[:, :, 5:15, 4] = 0.9
     assert losses(values, got)[1].figure == "33% same detections"
+
+
+def test_a_class_for_no_object_is_background(rng):
+    objects = head(rng)[..., 4:]
+    scores = np.concatenate([1 - objects.sum(-1, keepdims=True), objects], -1)
+    got = scores.copy()
+    got[:, :, 0] = [1, 0, 0, 0]
+    assert (loss(scores, got).figure, loss(scores, got).ruined) == ("80% same detections", False)
+
+
+def test_boxes_on_their_own_are_no_logits(rng):
+    for boxes in (head(rng)[..., :4] - 20, head(rng, side=30)[..., :4] - 2):
+        assert loss(boxes, boxes).measure == "signal-to-noise"
+
+
+def test_keypoints_and_their_confidences_are_parts_of_their_own(rng):
+    points = rng.uniform(0, 1, (SAMPLES, 1, 400, 5, 3)) * [320, 320, 1]
+    values = np.concatenate([head(rng, classes=1), points.reshape(SAMPLES, 1, 400, 15)], -1)
+    found = {part.part: part.ruined for part in losses(values, on_one_grid(values))}
+    assert found == {"[:, :, (0:4, 5:7, 8:10, …)]": False, "[:, :, 4]": True, "[:, :, (7, 10, 13, …)]": True}
 
 
 def test_a_class_that_is_always_sure_may_move_a_little(rng):
