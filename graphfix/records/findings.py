@@ -11,6 +11,7 @@ from graphfix.records.differences import Difference, OutputError
 from graphfix.records.quantization import Quantization, ruined_outputs
 from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
 from graphfix.records.sketch import Sketch
+from graphfix.records.split import Split
 from graphfix.records.vendors import VendorVerdict
 
 EVIDENCE = {
@@ -168,6 +169,7 @@ class Run(ForTarget):
     notes: list[str]
     written: list[Path]
     _: KW_ONLY
+    split: Split | None = None
     dequantized: bool = False
     """Whether the file was already quantized, so that its float form stood for the original."""
 

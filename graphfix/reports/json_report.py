@@ -35,6 +35,7 @@ def _run(run: Run) -> dict[str, Any]:
         "dequantized": run.dequantized,
         "opset": run.opset,
         "parts": {role: size.nodes for role, size in run.part_sizes.items()},
+        "split": run.split,
         "comparison": _facts(run.comparison),
         "passes": run.passes,
         "undone": run.undone,

@@ -8,6 +8,7 @@ from pathlib import Path
 from graphfix.records.blockers import Blocker, MixedScale, by_cause
 from graphfix.records.findings import Check, Comparison, Drawing, Findings, Run, Summary, counted
 from graphfix.records.rewrites import Rewrite
+from graphfix.records.split import Split
 from graphfix.records.vendors import VendorVerdict
 from graphfix.reports import page_8_bits
 from graphfix.reports.blocks import MOST_NAMES, names, side_by_side, table
@@ -60,6 +61,7 @@ def _result(result: Run) -> Content:
         _notes([*result.comparison.notes, *result.notes]),
         _scales(result.mixed_scales),
         _blockers(result.blockers),
+        _split(result.split),
         page_8_bits.section(result.quantization, result.vendors),
         map(_vendor, result.vendors),
         side_by_side(
@@ -137,6 +139,20 @@ def _blockers(blockers: Sequence[Blocker]) -> Content:
         for cause in by_cause(blockers)
     ]
     return [tag("h3", "Blockers"), groups] if groups else None
+
+
+def _split(split: Split | None) -> Content:
+    if split is None:
+        return None
+    groups = [
+        tag(
+            "details",
+            tag("summary", f"In {group.role}, ", tag("b", group.heading), f": {group.reason}."),
+            names(group.nodes),
+        )
+        for group in split.on_host
+    ]
+    return [tag("h3", "The split"), tag("p", split.sentence), groups]
 
 
 def _vendor(vendor: VendorVerdict) -> Content:

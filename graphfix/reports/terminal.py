@@ -11,12 +11,14 @@ from graphfix.errors import printable
 from graphfix.records.blockers import Blocker, MixedScale, by_cause
 from graphfix.records.findings import Check, Comparison, Run, counted
 from graphfix.records.quantization import OutputLoss, Quantization
+from graphfix.records.split import Split
 from graphfix.records.vendors import Probe, VendorVerdict
 from graphfix.reports.losses import loss_columns, loss_rows
 
 _NAMED_NODES = 12
 _NAMED_TENSORS = 4
 _NAMED_LAYERS = 5
+_NAMED_REASONS = 5
 
 
 def say(console: Console, text: str, style: str = "") -> None:
@@ -59,6 +61,8 @@ def show_result(console: Console, result: Run) -> None:
         for role, size in result.part_sizes.items():
             counts = counted(size.nodes, "node"), counted(size.inputs, "input"), counted(size.outputs, "output")
             say(console, f"  {role}: {', '.join(counts)}")
+    if result.split:
+        _show_split(console, result.split)
     for vendor in result.vendors:
         verdict = f"{vendor.sentence} Its log is {vendor.log}" if vendor.log else vendor.sentence
         say(console, verdict, _style(vendor.verdict == "ok"))
@@ -128,6 +132,16 @@ def _show_scales(console: Console, found: Sequence[MixedScale], advise: bool) ->
         say(console, f"{len(found) - len(shown)} more tensors mix scales. --report lists them all.")
     if found and advise:
         say(console, "Where that happens after the last convolution, --split cuts before it.", "yellow")
+
+
+def _show_split(console: Console, split: Split) -> None:
+    say(console, split.sentence)
+    for group in split.on_host[:_NAMED_REASONS]:
+        named = ", ".join(group.nodes[:3]) + (f" and {len(group.nodes) - 3} more" if len(group.nodes) > 3 else "")
+        say(console, f"  In {group.role}, {group.heading}: {group.reason}")
+        say(console, f"      {named}", "dim")
+    if len(split.on_host) > _NAMED_REASONS:
+        say(console, f"  --report lists {counted(len(split.on_host) - _NAMED_REASONS, 'more reason')}.")
 
 
 def _show_8_bits(console: Console, quantization: Quantization | None, vendors: Sequence[VendorVerdict] = ()) -> None:

@@ -1,12 +1,16 @@
 import json
 import shutil
 import urllib.request
+from dataclasses import replace
 
 import pytest
+from rich.console import Console
 from support import FIXTURES, cli
 
 import graphfix
 from graphfix import rule
+from graphfix.records.split import HostNodes, Split
+from graphfix.reports.terminal import show_result
 from graphfix.testing import model
 
 HOSTILE = "<script>document.title='ran'</script><img src=x>"
@@ -54,6 +58,17 @@ def test_the_report_in_a_browser(hostile, tmp_path):
             return page.locator("svg text").first.evaluate("text => getComputedStyle(text).fill")
 
         assert ink("light") != ink("dark")
+
+
+def test_every_view_tells_what_a_split_left_to_the_host():
+    split = Split(0.97, [HostNodes("post", "vim3 has no Det", [HOSTILE, *"abcd"], {"Det": 5})])
+    result = replace(graphfix.run(model("y = Relu(x)", x=(1, 2)), "vim3"), split=split)
+    console = Console(record=True)
+    show_result(console, result)
+    text, html = console.export_text(), result._repr_html_()
+    assert "97% of the compute" in text and "In post, 5 × Det: vim3 has no Det" in text and "a, b and 2 more" in text
+    assert "97% of the compute" in html and "a, b, c, d" in html and "<script" not in html
+    assert result.report()["split"]["on_host"][0]["ops"] == {"Det": 5}
 
 
 def test_the_view_of_a_large_model_stays_small():
