@@ -8,7 +8,8 @@ from typing import TypeAlias
 import numpy as np
 
 from graphfix.files.weights import Array
-from graphfix.quantize.metrics import DETECTED, Detections, Equal, Mask, Metric, Tally, metric_at_detections, metric_for
+from graphfix.quantize.metric_choice import metric_at_detections, metric_for
+from graphfix.quantize.metrics import DETECTED, Detections, Equal, Mask, Metric, Tally
 from graphfix.quantize.output_parts import OutputPart, parts_of
 from graphfix.records.quantization import OutputLoss
 
@@ -18,6 +19,7 @@ MOST_DB = 150.0
 """The bound on a signal-to-noise ratio either way, as equal values would have an infinite one."""
 _STUDIED_ELEMENTS = 1 << 25
 _FEWEST_FOR_A_VARIANCE = 8
+_MASKED = np.float32(-1e8)
 
 
 def output_losses(expected: Sequence[Outputs], got: Iterable[Outputs]) -> list[OutputLoss]:
@@ -27,7 +29,7 @@ def output_losses(expected: Sequence[Outputs], got: Iterable[Outputs]) -> list[O
 
 def error_weights(values: Sequence[Array]) -> Array:
     """For one output's float values on some samples: 1 / the spread of each part, shaped to broadcast against it."""
-    values = [_finite(value) for value in _spread_over(values) if value.size]
+    values = [_unmasked(value) for value in values[:: _step(len(values), values[0].size)] if value.size]
     if not values:
         return np.ones((), np.float32)
     parts = parts_of(values)
@@ -73,7 +75,7 @@ def _gauges(output: str, values: Sequence[Array]) -> list[_Gauge]:
     kind = values[0].dtype.kind
     if kind != "f":
         return [_Gauge(output, OutputPart(), Mask() if kind == "b" and values[0].ndim > 2 else Equal())]
-    values = [_finite(value) for value in values if value.size]
+    values = [_unmasked(value) for value in values if value.size]
     if not values:
         return []
     metrics = {part: metric_for([part.of(value) for value in values]) for part in parts_of(values)}
@@ -132,11 +134,12 @@ class _Reading:
             return
         # A result of another size shares nothing with the original's.
         got = got.reshape(expected.shape) if got.size == expected.size else np.zeros_like(expected)
+        expected, got = _unmasked(expected), _unmasked(got, by=expected)
         if scores is None:
-            wanted, found = _finite(part.of(expected)), _finite(part.of(got))
+            wanted, found = part.of(expected), part.of(got)
         else:
             detected = scores.rows(expected).max(1) >= DETECTED
-            wanted, found = _finite(part.rows(expected)[detected]), _finite(part.rows(got)[detected])
+            wanted, found = part.rows(expected)[detected], part.rows(got)[detected]
         self._signal.add(wanted)
         self._noise.add(np.subtract(found, wanted, dtype=np.float64))
         self._tallies.append(self.gauge.metric.tally(wanted, found))
@@ -160,18 +163,17 @@ def decibels(signal: float, noise: float) -> float:
     return max(-MOST_DB, min(MOST_DB, 10 * (math.log10(signal) - math.log10(noise))))
 
 
-def _finite(value: Array) -> Array:
-    """As floats, with 0 for what no 8-bit value stands for."""
+def _unmasked(value: Array, by: Array | None = None) -> Array:
+    """As floats, with 0 where it is not finite, or where it or `by` is masked. A mask's size would hide all else."""
     if value.dtype not in (np.float32, np.float64):
         value = value.astype(np.float32)
-    finite = np.isfinite(value)
-    return value if finite.all() else np.where(finite, value, 0)
-
-
-def _spread_over(values: Sequence[Array]) -> Sequence[Array]:
-    return values[:: _step(len(values), values[0].size)]
+    counted = np.isfinite(value)
+    mask = value if by is None else by
+    if mask.dtype.kind == "f":
+        counted &= np.isfinite(mask) & (mask > _MASKED)
+    return value if counted.all() else np.where(counted, value, 0)
 
 
 def _step(samples: int, elements: int) -> int:
-    """Every how manyth sample is studied, to bound the memory."""
+    """The stride between the samples that are studied, which bounds the memory."""
     return max(1, math.ceil(samples * elements / _STUDIED_ELEMENTS))

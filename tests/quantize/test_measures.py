@@ -65,6 +65,19 @@ def test_a_classifier_is_judged_by_its_top_class(rng, classes, finish):
     assert (ruined.figure, ruined.ruined) == ("76% same top class", True)
 
 
+@pytest.mark.parametrize("mask", [-1e9, -np.inf])
+def test_a_mask_does_not_hide_the_logits_beside_it(rng, mask):
+    logits = logits_for(rng, 2 * rng.integers(50, size=(SAMPLES, 1)), 100)
+    logits[..., 1::6] = mask
+    assert loss(logits, np.maximum(logits, -1e4)).figure == "100% same top class"
+    assert loss(logits, np.where(logits == mask, logits, 0)).ruined
+
+
+def test_an_offset_does_not_hide_the_landmarks_on_it(rng):
+    points = np.float32(rng.uniform(200, 300, (SAMPLES, 1, 136)))
+    assert loss(points, np.full_like(points, 250)).ruined
+
+
 def test_a_change_between_near_ties_is_counted_but_is_no_ruin(rng):
     logits = logits_for(rng, rng.integers(1, 1000, size=(SAMPLES, 1)), 1000)
     logits[:15, :, 0] = logits[:15].max(-1) - 0.05
