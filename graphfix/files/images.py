@@ -25,7 +25,9 @@ def read_frame(path: Path, image: ImageInput) -> Array:
     except Image.DecompressionBombError:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) // 10**6
         raise InputError(f"{path} has more than {limit} million pixels. Scale it down, or take it out.") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # the errors of Pillow's decoders share no base class
         if isinstance(error, OSError) and error.filename:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         cause = "it is in no format that graphfix reads" if isinstance(error, UnidentifiedImageError) else error
@@ -42,6 +44,9 @@ def _upright(path: Path, least_side: int) -> Image.Image:
         picture = Image.open(stream, formats=_FORMATS)
         picture.draft(None, (least_side, least_side))
         picture.load()
+        # Once read, the tags are dropped. Turning would write them again, and fail on a camera's malformed ones.
+        picture.getexif()
+        picture.info.pop("exif", None)
         ImageOps.exif_transpose(picture, in_place=True)
     return picture
 

@@ -13,7 +13,7 @@ from graphfix.testing import assert_rewrites, model, weights
 
 MEAN, STD = np.float32([123.675, 116.28, 103.53]), np.float32([58.395, 57.12, 57.375])
 IMAGENET = {"mean": MEAN, "std": STD, "camera": True}
-FOLDING = [camera.normalize_frames_by_conv, camera.fold_normalization_into_conv]
+FOLDING = camera.fold_normalization_into_conv
 
 
 def frames(*shape):
@@ -45,7 +45,7 @@ def assert_takes_frames(original, result, frame, mean=MEAN, std=STD, bgr=False, 
 )
 def test_the_result_is_the_original_fed_the_normalized_frame(pad, stride, size, groups, bgr, normalization, target):
     original, (mean, std) = stem(pad, stride, size, groups=groups), normalization
-    result = assert_rewrites(FOLDING[:1], original, target, mean=mean, std=std, bgr=bgr, camera=True)
+    result = assert_rewrites([], original, target, mean=mean, std=std, bgr=bgr, camera=True)
     assert result.ready and not operators(result.model).keys() & {"Sub", "Div", "Slice"}
     assert_takes_frames(original, result, frames(1, size, size, 3), mean, std, bgr)
 
@@ -76,6 +76,26 @@ def test_a_models_own_scaling_and_layout_fold_too():
     result = assert_rewrites(FOLDING, original, mean=0, std=255, bgr=True, camera=True)
     assert operators(result.model) == {"Cast": 1, "Transpose": 1, "Conv": 1}
     assert_takes_frames(original, result, frames(1, 8, 9, 3), 0, 255, bgr=True, axes=(0, 1, 2, 3))
+
+
+def test_it_folds_in_a_detector_that_normalizes_single_images():
+    text = """i = Gather(x, first); a = Sub(i, m); b = Div(a, s); c = Unsqueeze(b, axes); d = Conv(c, w);
+        y, order = TopK(d, k)"""
+    per_channel = np.float32([0.2, 0.3, 0.4]).reshape(3, 1, 1)
+    original = model(
+        text, x=(1, 3, 8, 8), first=0, m=per_channel, s=per_channel, axes=[0], w=weights(4, 3, 3, 3), k=[2]
+    )
+    result = assert_rewrites(FOLDING, original, mean=0, std=255, camera=True)
+    assert [node.op_type for node in result.model.graph.node[:3]] == ["Cast", "Transpose", "Conv"]
+    assert_takes_frames(original, result, frames(1, 8, 8, 3), 0, 255)
+
+
+@pytest.mark.parametrize(("mean", "std"), [(0, 1), (MEAN, STD)])
+def test_without_a_convolution_to_fold_into_it_is_one(mean, std):
+    original = model("y = MaxPool<kernel_shape = [2, 2]>(x)", x=(1, 3, 8, 8))
+    result = assert_rewrites(camera.normalize_frames_by_conv, original, mean=mean, std=std, bgr=True, camera=True)
+    assert operators(result.model) == {"Cast": 1, "Transpose": 1, "Conv": 1, "MaxPool": 1}
+    assert_takes_frames(original, result, frames(1, 8, 8, 3), mean, std, bgr=True)
 
 
 @pytest.mark.parametrize("pad", [0, 1])

@@ -1,3 +1,4 @@
+import struct
 import tracemalloc
 
 import numpy as np
@@ -192,3 +193,11 @@ def test_images_are_not_held_in_memory(photo):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 200 * 3 * 64 * 64
+
+
+def test_malformed_tags_do_not_spoil_a_sound_photo(tmp_path, pixels):
+    # An orientation of 3, and a resolution that is text where it should be a fraction.
+    tags = struct.pack("<H HHII HHI4s I", 2, 0x0112, 3, 1, 3, 0x011A, 2, 4, b"dpi\0", 0)
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + tags
+    Image.fromarray(np.rot90(pixels, 2)).save(tmp_path / "a.jpg", exif=exif, dpi=(72, 72), quality=100, subsampling=0)
+    np.testing.assert_allclose(frame(tmp_path / "a.jpg"), pixels, atol=3)

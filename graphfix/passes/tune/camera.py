@@ -18,42 +18,33 @@ _MOST_CHANNELS = 4
 class _Pixels(NamedTuple):
     """A tensor of `matrix · pixel + shift` for each pixel of the frames. The matrix only scales and reorders."""
 
-    frames: Tensor
-    """As floats, N×H×W×C."""
+    reader: Node
+    """It turns the frames, N×H×W×C, into floats."""
     perm: tuple[int, ...]
     matrix: np.ndarray
     shift: np.ndarray
 
     @property
-    def are_scaled_or_reordered(self) -> bool:
-        return not np.array_equal(self.matrix, np.eye(len(self.matrix)))
+    def are_only_shifted(self) -> bool:
+        return np.array_equal(self.matrix, np.eye(len(self.matrix)))
+
+    @property
+    def are_raw(self) -> bool:
+        return self.are_only_shifted and not self.shift.any()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.reader.y.shape[axis] for axis in self.perm)
 
     def then(self, matrix: np.ndarray, shift: np.ndarray | float = 0) -> "_Pixels":
         return self._replace(matrix=matrix @ self.matrix, shift=matrix @ self.shift + shift)
 
     def planes(self, op: Builder) -> Tensor:
-        return op.transpose(self.frames, _CHANNELS_FIRST)
+        """Starts from the bytes, so that the check knows that no pixel is Inf or NaN."""
+        return op.transpose(op.like(self.reader, self.reader.inputs)[0], _CHANNELS_FIRST)
 
     def by_conv(self, op: Builder) -> Tensor:
         return op.Conv(self.planes(op), self.matrix[..., None, None], self.shift, kernel_shape=[1, 1])
-
-
-@rule(*AFFINE_OPS, "Reshape", "Slice", "Transpose", always=True)
-def normalize_frames_by_conv(node: Node, op: Builder) -> Outcome:
-    """(pixel[order] - mean) / std is a 1×1 convolution.
-
-    That runs on the convolution cores, at a fraction of the cost of any one of these steps.
-    """
-    pixels = _pixels(node.y)
-    if pixels is None or pixels.perm != _CHANNELS_FIRST:
-        return None
-    if not pixels.are_scaled_or_reordered and not pixels.shift.any():
-        return None
-    if any(y.name and _pixels(y) for reader in node.readers if reader.op != "Conv" for y in reader.outputs):
-        return None  # the steps are taken at the last one
-    if pixels.shift.any() and small_values_matter(node.y):
-        return MAGNIFIED
-    return pixels.by_conv(op)
 
 
 @rule("Conv", always=True)
@@ -62,28 +53,42 @@ def fold_normalization_into_conv(node: Node, op: Builder) -> Outcome:
 
     Padding stands for a pixel of the mean's colour, not a black one. There the shift stays: (W·M)·(pixel + t / M) + b.
     """
-    pixels = _pixels(node.x) if node.x.made_by("Conv") and node.x.uses == 1 else None
-    if pixels is None or not has_constant_weights(node):
+    pixels = _planes(node.x)
+    if pixels is None or node.x.uses > 1 or not _can_absorb(node, pixels):
         return None
     weights, bias, groups = node.inputs[1].values, node.input(2), node.attr("group")
     if groups == 1:
         folded = np.einsum("ochw,cp->ophw", weights, pixels.matrix)
         moved = weights.sum((2, 3), np.float64) @ pixels.shift
-    elif weights.shape[1] == 1 and np.diag(pixels.matrix).all():
+    else:
         scale, shift = (vector.repeat(len(weights) // groups) for vector in (np.diag(pixels.matrix), pixels.shift))
         folded = weights * scale[:, None, None, None]
         moved = weights.sum((1, 2, 3), np.float64) * shift
-    else:
-        return "the filters of a group cannot reach the channels of another"
     is_padded = any(node.attr("pads", [])) or node.attr("auto_pad").startswith("SAME")
     if is_padded and pixels.shift.any():
-        if not pixels.are_scaled_or_reordered:
+        if pixels.are_only_shifted and node.x.made_by("Conv"):
             return "the padding would be shifted too"
         centred = pixels._replace(matrix=np.eye(len(pixels.matrix)), shift=np.linalg.solve(pixels.matrix, pixels.shift))
         return op.like(node, [centred.by_conv(op), folded, bias])
     if pixels.shift.any() and small_values_matter(node.y):
         return MAGNIFIED
     return op.like(node, [pixels.planes(op), folded, moved if bias is None else moved + bias.values])
+
+
+@rule(*AFFINE_OPS, "Gather", "Reshape", "Slice", "Transpose", always=True)
+def normalize_frames_by_conv(node: Node, op: Builder) -> Outcome:
+    """(pixel[order] - mean) / std is a 1×1 convolution, where none follows that could absorb it.
+
+    That runs on the convolution cores, at a fraction of the cost of any one of these steps.
+    """
+    pixels = _planes(node.y)
+    if pixels is None:
+        return None
+    if node.y.uses == 1 and any(_can_absorb(reader, pixels) or _pixels(reader.y) for reader in node.readers):
+        return None  # a later node takes this step with it
+    if pixels.shift.any() and small_values_matter(node.y):
+        return MAGNIFIED
+    return pixels.by_conv(op)
 
 
 @rule("Cast")
@@ -94,21 +99,34 @@ def read_bytes_by_dequantizing(node: Node, op: Builder) -> Outcome:
     return op.emit("DequantizeLinear", [node.x, op.constant(np.float32(1)), op.constant(np.uint8(0))], {})[0]
 
 
+def _can_absorb(conv: Node, pixels: _Pixels) -> bool:
+    """A depthwise filter cannot reach another channel."""
+    if conv.op != "Conv" or not has_constant_weights(conv):
+        return False
+    return conv.attr("group") == 1 or (conv.inputs[1].shape[1] == 1 and bool(np.diag(pixels.matrix).all()))
+
+
+def _planes(x: Tensor) -> _Pixels | None:
+    """If x holds normalized pixels as a convolution takes them."""
+    pixels = _pixels(x)
+    return pixels if pixels and pixels.perm == _CHANNELS_FIRST and x.rank == 4 and not pixels.are_raw else None
+
+
 def _pixels(x: Tensor) -> _Pixels | None:
-    """Follows x back to an input of raw frames."""
+    """Follows x back to an input of raw frames. On the way, a single image may lose its batch axis."""
     steps = []
     while (node := x.producer) and not _reads_frames(node):
-        if x.rank != 4 or not x.static or min(x.shape) > _MOST_CHANNELS or node.kept or not node.readable:
+        if not x.static or x.rank not in (3, 4) or min(x.shape[-3:]) > _MOST_CHANNELS or node.kept or not node.readable:
             return None
         computed = [operand for operand in node.inputs if operand.name and not operand.constant]
-        if len(computed) != 1 or computed[0].size != x.size:
+        if len(computed) != 1 or not computed[0].static or computed[0].size != x.size:
             return None
         steps.append(node)
         x = computed[0]
     if node is None:
         return None
     channels = x.shape[-1]
-    pixels: _Pixels | None = _Pixels(x, _CHANNELS_LAST, np.eye(channels), np.zeros(channels))
+    pixels: _Pixels | None = _Pixels(node, _CHANNELS_LAST, np.eye(channels), np.zeros(channels))
     for step in reversed(steps):
         pixels = pixels and _after(step, pixels)
     return pixels
@@ -125,15 +143,22 @@ def _reads_frames(node: Node) -> bool:
 
 
 def _after(node: Node, pixels: _Pixels) -> _Pixels | None:
-    channel_axis, identity = pixels.perm.index(3), np.eye(len(pixels.matrix))
+    dropped = len(pixels.perm) - node.y.rank
+    channel_axis, identity = pixels.perm.index(3) - dropped, np.eye(len(pixels.matrix))
     if node.op == "Transpose":
-        return pixels._replace(perm=tuple(pixels.perm[axis] for axis in permutation(node)))
-    if node.op == "Reshape":  # a grey frame needs no Transpose
-        planes = tuple(pixels.frames.shape[axis] for axis in _CHANNELS_FIRST)
-        is_grey = len(identity) == 1 and pixels.perm == _CHANNELS_LAST
-        return pixels._replace(perm=_CHANNELS_FIRST) if is_grey and node.y.shape == planes else None
+        perm = [*range(dropped), *(axis + dropped for axis in permutation(node))]
+        return pixels._replace(perm=tuple(pixels.perm[axis] for axis in perm))
+    if node.op == "Reshape":
+        shape, planar = (1,) * dropped + node.y.shape, pixels._replace(perm=_CHANNELS_FIRST)
+        if len(identity) == 1 and pixels.perm == _CHANNELS_LAST and shape == planar.shape:
+            return planar  # a grey frame needs no Transpose
+        return pixels if shape == pixels.shape else None
+    if channel_axis < 0:
+        return None
     if node.op == "Slice" and list(ranges := slice_ranges(node)) == [channel_axis]:
         after = pixels.then(identity[ranges[channel_axis]])
+    elif node.op == "Gather" and node.axis == channel_axis and node.inputs[1].constant and node.inputs[1].rank == 1:
+        after = pixels.then(identity[node.inputs[1].values])
     elif node.op == "Conv" and pixels.perm == _CHANNELS_FIRST and _is_per_pixel(node):
         bias = node.input(2)
         after = pixels.then(node.inputs[1].values[..., 0, 0], 0 if bias is None else bias.values)
