@@ -9,6 +9,7 @@ from graphfix.ir.importer import import_graph
 from graphfix.ir.part import Part
 from graphfix.jobs.advice import advised_blockers
 from graphfix.jobs.request import Request
+from graphfix.jobs.rescaling import rescale
 from graphfix.records.blockers import Blocker
 from graphfix.results import Check, Comparison
 from graphfix.rewrite.blockers import blockers_of, file_blockers
@@ -41,6 +42,7 @@ def check(request: Request) -> Check:
     run_to_fixpoint(rewriter, [step for step in passes if step.any_opset])
     found = refused() | found
     rewrite_and_fit(rewriter, passes)
+    rescale(request, rewriter, samples, statistics)
     mixing = dict(mixed_scales(graph, statistics)) if target.quantizes else {}
     lasting = {blocker.node: blocker for blocker in advised_blockers(request, rewriter, mixing)}
     fixed = []

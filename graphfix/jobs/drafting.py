@@ -15,6 +15,7 @@ from graphfix.ir.node import Node
 from graphfix.ir.tensor import OPEN, Variable
 from graphfix.jobs.placing import place
 from graphfix.jobs.request import Request
+from graphfix.jobs.rescaling import rescale
 from graphfix.records.blockers import Blocker, MixedScale
 from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
 from graphfix.records.split import Split
@@ -85,6 +86,7 @@ def draft(
     statistics = rewriter.check_on(reference.samples, held, are_real=bool(request.samples))
     rewriter.vetoed, rewriter.budget = vetoed, budget
     rewrite_and_fit(rewriter, passes)
+    rescale(request, rewriter, reference.samples, statistics)
 
     mixing = dict(mixed_scales(graph, statistics)) if target.quantizes else {}
     placement = place(request, rewriter, mixing)
