@@ -15,14 +15,15 @@ from graphfix.files.opening import InputOptions, open_models
 from graphfix.files.parts import HOST_ROLES, check_host_parts, part_paths
 from graphfix.files.preprocessing import ImageOptions, PerChannel
 from graphfix.files.sources import Inputs
+from graphfix.jobs.delivering import check_delivery
 from graphfix.reports.reportable import Reportable, report_path
 from graphfix.results import Check, Comparison, Result
 from graphfix.rewrite import pipeline
 from graphfix.rewrite.pipeline import PassLike, RulesLike
 from graphfix.targets.loader import TargetLike, load_target
 from graphfix.targets.profile import Target
+from graphfix.vendors.choice import toolchains_for
 from graphfix.vendors.toolchains import toolchain_named
-from graphfix.vendors.trial import choose_toolchains
 
 
 def run(
@@ -58,12 +59,12 @@ def run(
     target = load_target(target)
     rules = pipeline.own_rules(rules)
     steps = pipeline.choose(target, passes, skip, rules)
-    toolchains = choose_toolchains(target, vendor, binary is not None) if vendor or binary else []
     cuts = [cut_at] if isinstance(cut_at, str) else list(cut_at)
     split = split or bool(cuts)
     output = None if output is None else destination(output)
     binary = None if binary is None else destination(binary)
     bundle = None if bundle is None else Path(bundle).expanduser()
+    toolchains = toolchains_for(target, vendor, binary, bundle)
     options = InputOptions(input_shapes, input_values, inputs, ImageOptions(mean, std, bgr, resize, camera))
     opened = open_models([model], options, progress)
     (original,) = opened.models
@@ -99,6 +100,8 @@ def run(
         half=half,
         image=opened.image,
     )
+    report_files = [] if report is None else [report_path(report)]
+    check_delivery(request, [*model_files, *vendor_files, *report_files])
     request, dequantized = jobs.in_float(request)
     result = replace(jobs.run(request), dequantized=bool(dequantized))
     result.blockers[:] = jobs.with_quantize_advice(result.blockers, request)
@@ -107,8 +110,7 @@ def run(
     original.files.extend(file.absolute() for file in vendor_files)
     result.comparison.sparing([*original.files, *model_files])
     _finish(result, report, [*original.files, *model_files])
-    if report is not None:
-        original.files.append(report_path(report).absolute())
+    original.files.extend(file.absolute() for file in report_files)
     return result
 
 
@@ -184,10 +186,7 @@ def _quantizes(target: Target, asked: bool, for_board: bool, half: bool, has_sam
         raise InputError(f"The profile {target.name} does not compute in 8 bits. Leave out --quantize.")
     if asked and not has_samples:
         raise InputError("--quantize fits the model to your own data. Give some with --inputs.")
-    implied = for_board and target.quantizes and not half
-    if implied and not has_samples:
-        raise InputError("The board's file is calibrated on your own data. Give some with --inputs.")
-    return asked or implied
+    return asked or (for_board and target.quantizes and has_samples and not half)
 
 
 def _settings_files(target: Target, rules: Iterable[object]) -> list[Path]:

@@ -56,7 +56,10 @@ def run(
     ] = False,
     binary: Annotated[
         str | None,
-        typer.Option(metavar="FILE.tflite|FILE.rknn", help="Also write the board's file, calibrated on --inputs."),
+        typer.Option(
+            metavar="FILE",
+            help="Also write the board's 8-bit file, calibrated on --inputs: .tflite for vim3, .rknn for rk3588.",
+        ),
     ] = None,
     bundle: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Also write all that the vendor's SDK and the board need.")

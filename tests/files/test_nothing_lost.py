@@ -107,7 +107,7 @@ def test_nor_does_the_report_of_a_comparison(name):
 )
 def test_no_output_replaces_another(no_work, monkeypatch, outputs):
     toolchain = type("Toolchain", (), {"name": "acuity-6.57"})
-    monkeypatch.setattr("graphfix.api.choose_toolchains", lambda *_: [toolchain])
+    monkeypatch.setattr("graphfix.api.toolchains_for", lambda *_: [toolchain])
     Path("link.onnx").symlink_to("r.json")
     with pytest.raises(InputError, match="Two outputs"):
         graphfix.run("m.onnx", "vim3", inputs="s.npz", **outputs)
