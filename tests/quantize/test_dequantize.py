@@ -101,6 +101,8 @@ def test_a_calibrated_range_leaves_nothing():
         "t = Transpose<perm=[0,2,1]>(x); u, us, uz = DynamicQuantizeLinear(t); p = MatMulInteger(q, u, qz, uz);"
         "f = Cast<to=1>(p); k = Mul(qs, us); y = Mul(f, k)",
         "p = ConvInteger(q, w, qz, uwz); f = Cast<to=1>(p); k = Mul(qs, ws); y = Mul(f, k)",
+        "p = MatMulInteger(q, m, qz); k = Mul(qs, ws); d = Div(each, k); l = Floor(d); i = Cast<to=6>(l);"
+        "a = Add(p, i); f = Cast<to=1>(a); y = Mul(f, k)",
         "y = ms.MatMulIntegerToFloat(q, m, qs, ws, qz, wz, each)",
         "y = ms.DynamicQuantizeMatMul(x, m, ws, wz, each)",
         "y = ms.QAttention<num_heads=2>(q, qkv, b, qs, ws, mask, qz, wz)",
@@ -110,7 +112,7 @@ def test_a_calibrated_range_leaves_nothing():
 def test_dynamic_quantization(nodes):
     tensors = {
         "m": levels(16, 3),
-        "each": [0.01, 0.02, 0.03],
+        "each": [1.0, 2.0, 3.0],
         "w": levels(2, 5, 3, dtype=np.uint8),
         "uwz": np.uint8(60),
     }
@@ -132,7 +134,37 @@ def test_quantized_tables(text):
     )
 
 
+def test_an_integer_product_of_static_levels():
+    text = "q = QuantizeLinear(x, s, z); p = ConvInteger(q, w, z); a = Add(p, b); f = Cast<to=1>(a); y = Mul(f, k)"
+    each = np.arange(1, 4).reshape(3, 1, 1)
+    result = in_float(
+        text, IMAGE, w=levels(3, 4, 3, 3, dtype=np.uint8), b=np.int32(each * 9000), k=np.float32(each / 7200)
+    )
+    assert set(operators(result)) == {"Conv", "Add"}
+
+
 def test_few_bits_with_a_rounded_input():
     text = "y = ms.MatMulNBits<K=16, N=3, block_size=16, accuracy_level=4>(x, packed, each)"
     result = in_float(text, TOKENS, packed=levels(3, 1, 8, dtype=np.uint8), each=[0.1, 0.2, 0.3])
     assert graphfix.run(result, "vim3").ready
+
+
+def test_the_advice_leads_to_a_ready_model():
+    nodes = "r = QLinearConv(q, s, z, w, ws, wz, ys, yz)"
+    shipped = model(between(nodes), 13, x=IMAGE.shape, w=levels(3, 4, 3, 3), **GRIDS)
+    for findings in (graphfix.run(shipped, "vim3"), graphfix.check(shipped, "vim3")):
+        assert all("Add --quantize" in b.reason for b in findings.blockers if not b.fixed_by)
+        assert not findings.ready
+    result = graphfix.run(shipped, "vim3", quantize=True, inputs={"x": IMAGE})
+    assert result.ready
+    assert "signal-to-noise" in next(note for note in result.notes if "back to float" in note)
+
+
+def test_quantized_ports_stay():
+    text = "r = QLinearConv(x, s, z, w, ws, wz, ys, yz)"
+    shipped = model(text, 13, x=("uint8", *IMAGE.shape), w=levels(3, 4, 3, 3), **GRIDS)
+    feeds = {"x": levels(*IMAGE.shape, dtype=np.uint8)}
+    result = graphfix.run(shipped, "vim3", quantize=True, inputs=feeds)
+    assert result.ready
+    [want], [have] = (outputs_of(proto, feeds) for proto in (shipped, result.model))
+    assert np.abs(have.astype(int) - want).max() <= 1

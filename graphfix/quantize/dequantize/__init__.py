@@ -2,7 +2,7 @@
 
 from graphfix.rewrite.rule import Pass
 
-from . import operators, pairs
+from . import operators, pairs, products
 
 # In this order, so that one run on the samples gives the second all the ranges that it asks for.
-PASSES = [Pass.of(operators), Pass.of(pairs)]
+PASSES = [Pass.of(operators, products), Pass.of(pairs)]

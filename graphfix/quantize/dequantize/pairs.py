@@ -11,7 +11,7 @@ from graphfix.ir.tensor import Tensor
 from graphfix.rewrite.builder import Builder
 from graphfix.rewrite.rule import Outcome
 
-from .operators import in_either_domain
+from .shared import in_either_domain
 
 # These give the same on levels as on the values that the levels stand for.
 _ORDER_KEEPING_OPS = MOVEMENT_OPS | {"Clip", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Resize"}
