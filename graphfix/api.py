@@ -79,7 +79,9 @@ def run(
         model_files += [part_paths(output)[role] for role in HOST_ROLES]
     if binary:
         vendor_files += binary_files(binary)
-    _check_outputs([*model_files, *vendor_files], report, original.files)
+    report_files = _report_files(report)
+    outputs = [*model_files, *vendor_files, *report_files]
+    check_destinations(outputs, original.files)
     if output and split:
         check_host_parts(output)
 
@@ -100,8 +102,7 @@ def run(
         half=half,
         image=opened.image,
     )
-    report_files = [] if report is None else [report_path(report)]
-    check_delivery(request, [*model_files, *vendor_files, *report_files])
+    check_delivery(request, outputs)
     request, dequantized = jobs.in_float(request)
     result = replace(jobs.run(request), dequantized=bool(dequantized))
     result.blockers[:] = jobs.with_quantize_advice(result.blockers, request)
@@ -138,7 +139,7 @@ def check(
     opened = open_models([model], options, progress)
     (original,) = opened.models
     sources = [*original.files, *_settings_files(target, rules)]
-    _check_outputs([], report, sources)
+    check_destinations(_report_files(report), sources)
     request = jobs.Request(
         original, opened.shapes, opened.samples, target, steps, progress=progress, image=opened.image
     )
@@ -169,7 +170,7 @@ def compare(
     opened = open_models([first, second], options, progress)
     original, other = opened.models
     sources = [*original.files, *other.files]
-    _check_outputs([], report, sources)
+    check_destinations(_report_files(report), sources)
     comparison = jobs.compare(original, other, opened.shapes, opened.samples)
     comparison.notes[:0] = opened.notes
     _finish(comparison, report, sources)
@@ -193,10 +194,8 @@ def _settings_files(target: Target, rules: Iterable[object]) -> list[Path]:
     return [*target.files, *(entry.absolute() for entry in rules if isinstance(entry, Path))]
 
 
-def _check_outputs(paths: Sequence[Path], report: PathLike | None, sources: Sequence[Path]) -> None:
-    if report is not None:
-        paths = [*paths, report_path(report)]
-    check_destinations(paths, sources)
+def _report_files(report: PathLike | None) -> list[Path]:
+    return [] if report is None else [report_path(report)]
 
 
 def _finish(findings: Reportable, report: PathLike | None, spared: Iterable[Path]) -> None:

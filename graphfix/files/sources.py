@@ -2,6 +2,7 @@
 
 import glob
 import os
+import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -83,7 +84,7 @@ def _add_paths(sources: Sources, pattern: Path) -> None:
 
 
 def _kind_of(path: Path) -> Kind:
-    if not path.is_file() and path.stat():
+    if not stat.S_ISREG(path.stat().st_mode):
         raise InputError(f"Cannot read {path}: it is not a regular file.")
     if kind := _KINDS.get(path.suffix.lower()):
         return kind
