@@ -34,7 +34,7 @@ def required_shapes(model: Model, given: Shapes, twin: Model | None = None) -> d
         if port.name in shapes and _is_open(shapes[port.name]):
             shapes[port.name] = _as_in_twin(shapes[port.name], dtypes[port.name], port)
     for name, shape in given.items():
-        shapes[name] = list(_checked_shape(name, tuple(shape), shapes[name], may_be_empty=len(shapes) > 1))
+        shapes[name] = list(checked_shape(name, tuple(shape), shapes[name], may_be_empty=len(shapes) > 1))
     return shapes
 
 
@@ -79,7 +79,7 @@ def _as_in_twin(shape: PartialShape, dtype: np.dtype, port: onnx.ValueInfoProto)
     return fixed[1:] if shape is not None and len(fixed) == len(shape) + 1 and fixed[0] == 1 else fixed
 
 
-def _checked_shape(name: str, shape: tuple[int, ...], declared: PartialShape, may_be_empty: bool) -> tuple[int, ...]:
+def checked_shape(name: str, shape: tuple[int, ...], declared: PartialShape, may_be_empty: bool) -> tuple[int, ...]:
     """Beside other inputs, one may be empty, as a cache is at the first step."""
     if declared is not None and len(shape) != len(declared):
         raise InputError(f"Input {name!r} has rank {len(declared)}, but the shape {list(shape)} has rank {len(shape)}.")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from graphfix.errors import InputError, unknown
 from graphfix.files import constants
 from graphfix.files.camera import takes_frames, with_camera_input
-from graphfix.files.inputs import PartialShape, Shapes, input_dtypes, input_shapes, required_shapes
+from graphfix.files.inputs import Shapes, checked_shape, input_dtypes, input_shapes, required_shapes
 from graphfix.files.load import ModelLike, load
 from graphfix.files.model import Model
 from graphfix.files.preprocessing import ImageOptions, image_input
@@ -60,7 +60,9 @@ def open_models(
     notes = list(listed.notes)
     all_inputs = [port for model in models for port in model.inputs]
     for name, port in ports.items():
-        shape: PartialShape = [*given[name]] if name in given else constants.shape_among(port, all_inputs, shapes)
+        shape = constants.shape_among(port, all_inputs, shapes)
+        if name in given:
+            shape = [*checked_shape(name, tuple(given[name]), shape, may_be_empty=True)]
         values[name] = constants.shaped_value(name, values[name], shape)
         notes.append(f"{name!r} is a constant now, and no longer an input.")
     models = [constants.with_constants(model, values) for model in models]

@@ -63,6 +63,14 @@ def test_the_value_takes_the_inputs_shape(shape, value, expected):
     assert graphfix.compare(result.model, original, input_values={"mask": value}).equivalent
 
 
+def test_a_given_shape_is_filled():
+    original = model("y = Add(x, z)", x=(1, 1), z=(2, None))
+    options = {"input_values": {"z": 1}, "input_shapes": {"z": [2, 3]}}
+    assert outputs_of(graphfix.run(original, "tpu", **options).model, {"x": [[1]]})[0].tolist() == [[2] * 3] * 2
+    with pytest.raises(InputError, match="positive whole numbers"):
+        graphfix.run(original, "tpu", **options | {"input_shapes": {"z": [2, -1]}})
+
+
 def test_it_overrides_a_default():
     original = model("y = Mul(x, gain)", x=(1, 2), gain=2.0)
     original.graph.input.append(onnx.helper.make_tensor_value_info("gain", onnx.TensorProto.FLOAT, []))
