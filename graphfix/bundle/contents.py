@@ -24,14 +24,15 @@ from graphfix.vendors.trial import Binary
 
 _SCRIPTS = Path(__file__).with_name("board")
 _TEST_CASES = 4
-# A board rounds otherwise than a simulation. So it may be twice as far off, and this much more.
-_TEST_MARGIN = 0.02
+# A board rounds otherwise than a simulation. So it may be this many times as far off, and this much more.
+_TEST_FACTOR, _TEST_MARGIN = 1.5, 0.02
 
 
 def described(binary: Binary, image: ImageInput | None) -> dict[str, Any]:
     return {
         "inputs": [asdict(port) for port in binary.inputs],
         "outputs": [asdict(port) for port in binary.outputs],
+        "normalization": binary.normalization and binary.normalization._asdict(),
         "image": image and asdict(image) | {"axes": image.axes, "border": LETTERBOX_GREY},
     }
 
@@ -39,14 +40,14 @@ def described(binary: Binary, image: ImageInput | None) -> dict[str, Any]:
 def write_bundle(
     folder: Path, board: Board, chip: str, scorer: Scorer, binary: Binary, image: ImageInput | None
 ) -> None:
-    parts, planar = scorer.parts, Planar(scorer.parts["npu"])
+    parts, planar = scorer.parts, Planar(scorer.parts["npu"], board)
     for role, part in parts.items():
         Staging(folder, folder).write_model(part, part_paths(Path("model.onnx"))[role].name)
     (folder / ("model.tflite" if board.takes_tflite else "model.rknn")).write_bytes(binary.content)
     runner = {
         "runtimes": list(board.runtimes),
         **{role: [_for_runner(port) for port in part.inputs] for role, part in parts.items()},
-        "planar": planar.changed,
+        "planar": planar.transposed,
         "results": _results(scorer),
     }
     _write_json(folder / "ports.json", described(binary, image) | {"runner": runner})
@@ -58,7 +59,7 @@ def write_bundle(
     Staging(folder / "sdk", folder / "sdk").write_model(model, "model.onnx")
     samples = map(planar.feeds, scorer.npu_samples)
     _write_calibration(folder / "sdk", _rows(samples) if board.calibrates_on_rows else samples)
-    _write_kit(folder, board.kit, _settings(model, chip, len(scorer.npu_samples), binary.half))
+    _write_kit(folder, board.kit, _settings(model, chip, len(scorer.npu_samples), binary))
 
 
 def _for_runner(port: onnx.ValueInfoProto) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def _write_self_test(folder: Path, scorer: Scorer, binary: Binary) -> None:
     checks = []
     for name in (name for name in expected[0] if name in got[0]):
         error = distance([values[name] for values in expected], [values[name] for values in got])
-        checks.append({"name": name, "simulated": error, "allowed": 2 * error + _TEST_MARGIN})
+        checks.append({"name": name, "simulated": error, "allowed": _TEST_FACTOR * error + _TEST_MARGIN})
     inputs = list(scorer.reference.samples[0])
     for number, values in zip(numbers, expected, strict=True):
         sample = scorer.reference.samples[number]
@@ -117,12 +118,14 @@ def _write_calibration(sdk: Path, samples: Iterable[Sample]) -> None:
             print(*files, file=listing)
 
 
-def _settings(model: Model, chip: str, samples: int, half: bool) -> dict[str, str]:
+def _settings(model: Model, chip: str, samples: int, binary: Binary) -> dict[str, Any]:
     inputs = [declared(port) for port in model.inputs]
     return {
         "CHIP": chip,
-        "SAMPLES": str(samples),
-        "PRECISION": "half" if half else "int8",
+        "SAMPLES": samples,
+        "HALF": binary.half,
+        "MEAN": binary.normalization and [binary.normalization.mean],
+        "STD": binary.normalization and [binary.normalization.std],
         "INPUTS": " ".join(port.name for port in inputs),
         "INPUT_SIZES": "#".join(",".join(map(str, port.shape)) for port in inputs),
         "WITH_BATCH": ",".join("True" for _ in inputs),
@@ -131,12 +134,12 @@ def _settings(model: Model, chip: str, samples: int, half: bool) -> dict[str, st
     }
 
 
-def _write_kit(folder: Path, kit: Path, settings: dict[str, str]) -> None:
+def _write_kit(folder: Path, kit: Path, settings: dict[str, Any]) -> None:
     """In a script, "@NAME@" stands for a setting."""
     for source in (kit / "README.md", *kit.glob("sdk/*.*")):
-        text, quote = source.read_text(encoding="utf-8"), shlex.quote if source.suffix == ".sh" else repr
+        text = source.read_text(encoding="utf-8")
         for name, value in settings.items():
-            text = text.replace(f'"@{name}@"', quote(value))
+            text = text.replace(f'"@{name}@"', shlex.quote(str(value)) if source.suffix == ".sh" else repr(value))
         (folder / source.relative_to(kit)).write_text(text, encoding="utf-8", newline="\n")
 
 

@@ -36,7 +36,8 @@ def judge(
         verdict = replace(verdict, chip=session.chip)
     order: Sequence[int] = ()
     if attempt.outputs:
-        found = agreement(model, first, attempt.outputs, toolchain.tolerance, toolchain.precision)
+        fed = session.normalization.applied(first) if session.normalization else first
+        found = agreement(model, fed, attempt.outputs, toolchain.tolerance, toolchain.precision)
         order = found.order
         verdict = replace(verdict, error=found.error, tolerance=toolchain.tolerance, outliers=found.outliers)
         if found.fault:

@@ -3,16 +3,31 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
 import onnx
 
 from graphfix.files.inputs import Sample, declared_shape
 from graphfix.files.model import Model, copy_without, dtype_of, nested_nodes
+from graphfix.files.planes import as_planes
 from graphfix.ir.runtime import fitted
 from graphfix.records.boards import Port
+from graphfix.vendors.toolchains import Board
 
 TO_NCHW, TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
 _PLAIN_NAME = re.compile(r"[\w/][\w./]*", re.ASCII)
+
+
+class Normalization(NamedTuple):
+    """For each channel of an NCHW input, which the model takes as (pixel - mean) / std."""
+
+    mean: list[float]
+    std: list[float]
+
+    def applied(self, sample: Sample) -> Sample:
+        mean, std = (np.reshape(numbers, (-1, 1, 1)) for numbers in self)
+        return {name: (pixels - mean) / std for name, pixels in sample.items()}
 
 
 def declared(port: onnx.ValueInfoProto) -> Port:
@@ -29,42 +44,46 @@ def feeds_for(model: Model, sample: Sample) -> Sample:
 
 
 def with_layout(port: Port, model: Model) -> Port:
-    """ONNX's convolutions are NCHW, so a port is too, unless it is transposed on the way."""
-    if len(port.shape) != 4:
+    """ONNX's convolutions are NCHW, so a port is too, unless it holds frames or is transposed on the way."""
+    if len(port.shape) != len(TO_NHWC):
         return port
-    last = next((node for node in model.skeleton.graph.node if port.name in node.output), None)
-    interleaved = bool(_way_to_planes(model, port.name)) or (last is not None and _permutes(last, TO_NHWC))
-    return replace(port, layout="NHWC" if interleaved else "NCHW")
+    nodes = model.skeleton.graph.node
+    transposed = any(
+        _permutes(node, TO_NCHW) if port.name in node.input else _permutes(node, TO_NHWC)
+        for node in nodes
+        if port.name in (*node.input, *node.output)
+    )
+    return replace(port, layout="NHWC" if transposed or as_planes(model, port.name, False) else "NCHW")
 
 
 class Planar:
-    """The model with its NHWC inputs made NCHW and float, which is how both vendors' SDKs take an image.
+    """The NPU's part as the vendors' SDKs take it: with float planes in place of raw frames.
 
-    Their runtimes rearrange and convert a frame as they copy it in. Inside the model, that would be slow.
+    Their runtimes convert a frame as they copy it in. Inside the model, that would be slow.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._original = model
-        self.model = replace(model, skeleton=copy_without(model.skeleton))
-        self.changed: list[int] = []
-        """The positions of those inputs."""
-        for index, port in enumerate(self.model.inputs):
-            if way := _way_to_planes(self.model, port.name):
-                self._skip(port, way)
-                self.changed.append(index)
-
-    def _skip(self, port: onnx.ValueInfoProto, way: list[onnx.NodeProto]) -> None:
-        graph, end, shape = self.model.skeleton.graph, way[-1].output[0], declared(port).shape
-        for node in way:
-            graph.node.remove(node)
-        _rename(graph, {end: port.name})
-        planes = [shape[axis] for axis in TO_NCHW]
-        port.CopyFrom(onnx.helper.make_tensor_value_info(port.name, onnx.TensorProto.FLOAT, planes))
+    def __init__(self, model: Model, board: Board | None) -> None:
+        self._original = self.model = model
+        self.transposed: list[int] = []
+        """The positions of the inputs that are now NCHW."""
+        self.normalization: Normalization | None = None
+        """What the runtime is to do to the only input."""
+        if board is None:
+            return
+        for index, port in enumerate(model.inputs):
+            planes = as_planes(self.model, port.name, take_mean=board.normalizes and len(model.inputs) == 1)
+            if planes is None:
+                continue
+            self.model = planes.model
+            if planes.channels_first:
+                self.transposed.append(index)
+            if planes.mean.any() or (planes.std != 1).any():
+                self.normalization = Normalization(planes.mean.tolist(), planes.std.tolist())
 
     def feeds(self, sample: Sample) -> Sample:
-        """Frames stay uint8."""
+        """Frames stay raw, and uint8."""
         feeds = feeds_for(self._original, sample).items()
-        return {name: x.transpose(TO_NCHW).copy() if i in self.changed else x for i, (name, x) in enumerate(feeds)}
+        return {name: x.transpose(TO_NCHW).copy() if i in self.transposed else x for i, (name, x) in enumerate(feeds)}
 
 
 def with_plain_names(model: Model) -> Model:
@@ -80,19 +99,6 @@ def with_plain_names(model: Model) -> Model:
             names[port.name] = name
     _rename(graph, names)
     return renamed
-
-
-def _way_to_planes(model: Model, name: str) -> list[onnx.NodeProto]:
-    """The Transpose to NCHW that alone reads this tensor, perhaps after a Cast to float."""
-    graph = model.skeleton.graph
-    readers = [node for node in nested_nodes(graph.node) if name in node.input]
-    if len(readers) != 1 or any(port.name in (name, *readers[0].output) for port in graph.output):
-        return []
-    (node,) = readers
-    if node.op_type == "Cast" and any(a.name == "to" and a.i == onnx.TensorProto.FLOAT for a in node.attribute):
-        rest = _way_to_planes(model, node.output[0])
-        return [node, *rest] if rest else []
-    return [node] if _permutes(node, TO_NCHW) else []
 
 
 def _permutes(node: onnx.NodeProto, order: list[int]) -> bool:

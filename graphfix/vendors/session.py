@@ -21,7 +21,7 @@ from graphfix.files.model import Model
 from graphfix.files.samples import Samples
 from graphfix.files.save import Staging
 from graphfix.files.weights import Array
-from graphfix.vendors.ports import feeds_for
+from graphfix.vendors.ports import Normalization, feeds_for
 from graphfix.vendors.toolchains import CompilerLog, Toolchain
 
 _SECONDS = 1800
@@ -48,6 +48,8 @@ class Session:
         """With `half`, a toolchain that has half precision does not quantize."""
         self.toolchain, self.chip = toolchain, chip
         self.half = half and toolchain.precision == "float16"
+        self.normalization: Normalization | None = None
+        """If set, the samples are raw pixels, and the toolchain normalizes them."""
         self._worker: subprocess.Popen[str] | None = None
 
     def __enter__(self) -> Self:
@@ -101,6 +103,7 @@ class Session:
             "sample_count": written,
             "scored": [number for number in scored if number < written],
             "half": self.half,
+            "normalization": self.normalization,
         }
         (folder / "job.json").write_text(json.dumps(job))
 

@@ -54,6 +54,8 @@ class Board:
     """Whether it compiles a .tflite by itself, and so needs no binary of the toolchain's."""
     takes_nhwc: bool = False
     """Whether its runtime takes every input of rank 4 as NHWC, and the toolchain as NCHW."""
+    normalizes: bool = False
+    """Whether its runtime subtracts a frame's mean at no cost."""
     calibrates_on_rows: bool = False
     """Whether the SDK wants a file for each row of a batch."""
 

@@ -12,7 +12,7 @@ from graphfix.records.vendors import VendorVerdict
 from graphfix.vendors.choice import choose_toolchains as choose_toolchains
 from graphfix.vendors.costs import costliest_operations, cycles_by_engine
 from graphfix.vendors.judge import Judgement, judge, with_culprit
-from graphfix.vendors.ports import TO_NHWC, Planar, declared, with_layout
+from graphfix.vendors.ports import TO_NHWC, Normalization, Planar, declared, with_layout
 from graphfix.vendors.scoring import Scorer
 from graphfix.vendors.session import Session
 from graphfix.vendors.toolchains import CompilerLog
@@ -30,6 +30,8 @@ class Binary:
     simulated: Sequence[Sample] = ()
     """Its outputs for the scored samples."""
     half: bool = False
+    normalization: Normalization | None = None
+    """What the runtime does to a frame before it quantizes it."""
 
 
 @dataclass(frozen=True)
@@ -43,20 +45,18 @@ def try_toolchain(
     session: Session, scorer: Scorer, origins: Mapping[str, str], required: bool, progress: Callable[[str], None]
 ) -> Trial:
     """Its verdict on the NPU's part. If `required`, the result must survive the board's arithmetic."""
-    toolchain, model, samples = session.toolchain, scorer.parts["npu"], scorer.npu_samples
-    takes_nhwc = toolchain.board is not None and toolchain.board.takes_nhwc
-    if takes_nhwc and (planar := Planar(model)).changed:
-        model, samples = planar.model, Samples()
-        for sample in scorer.npu_samples:
-            samples.append(planar.feeds(sample))
-
+    toolchain = session.toolchain
+    planar = Planar(scorer.parts["npu"], toolchain.board)
+    model, session.normalization = planar.model, planar.normalization
     progress(f"asking {toolchain.name}")
-    judgement = judge(session, model, samples, scored=[0] if scorer.reference.is_seeded else scorer.scored)
+    scored = [0] if scorer.reference.is_seeded else scorer.scored
+    judgement = judge(session, model, map(planar.feeds, scorer.npu_samples), scored=scored)
     verdict, attempt = judgement.verdict, judgement.attempt
     verdict = _with_findings(verdict, attempt.compiler, model, origins)
     if verdict.verdict != "ok":
         progress(f"narrowing down what {toolchain.name} fails on")
-        return Trial(with_culprit(verdict, session, model, samples[0], origins), log=attempt.log)
+        sample = planar.feeds(scorer.npu_samples[0])
+        return Trial(with_culprit(verdict, session, model, sample, origins), log=attempt.log)
 
     simulated = _simulated(judgement, scorer)
     verdict = replace(verdict, arithmetic="half precision") if session.half else verdict
@@ -69,7 +69,9 @@ def try_toolchain(
             [with_layout(replace(declared(port), **attempt.grids.get(port.name, {})), model) for port in ports]
             for ports in (model.inputs, model.skeleton.graph.output)
         )
-        binary = replace(binary, inputs=[_as_nhwc(x) for x in inputs] if takes_nhwc else inputs, outputs=outputs)
+        if toolchain.board and toolchain.board.takes_nhwc:
+            inputs = [_as_nhwc(port) for port in inputs]
+        binary = replace(binary, inputs=inputs, outputs=outputs, normalization=planar.normalization)
     return Trial(verdict, binary, attempt.log)
 
 

@@ -2,7 +2,7 @@
 
     python3 selftest.py
 
-It exits 0 if the board agrees. It may be twice as far from the original as the simulation was.
+It exits 0 if the board agrees. It may be half as far again from the original as the simulation was.
 """
 
 from __future__ import annotations

@@ -23,6 +23,8 @@ TOOLCHAINS = [
         chips=r"(?i)r[kv]\d+[a-z]*",
         example_chip="rk3588",
         needs_chip=True,
-        board=Board(kit=Path(__file__).with_name("kit"), runtimes=("rknn", "simulator"), takes_nhwc=True),
+        board=Board(
+            kit=Path(__file__).with_name("kit"), runtimes=("rknn", "simulator"), takes_nhwc=True, normalizes=True
+        ),
     )
 ]

@@ -57,7 +57,8 @@ class Worker:
     def load(self, job: Job) -> Any:
         toolkit = self.api.RKNN(verbose=True)  # only the verbose log says where each operator runs
         try:
-            toolkit.config(target_platform=job.chip)
+            mean, std = ([numbers] for numbers in job.normalization) if job.normalization else (None, None)
+            toolkit.config(target_platform=job.chip, mean_values=mean, std_values=std)
         except ValueError as error:
             job.refuse_chip(str(error).strip().splitlines()[-1])  # the message is a whole traceback
         if toolkit.load_onnx(model=job.model):

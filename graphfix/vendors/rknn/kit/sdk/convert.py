@@ -6,15 +6,17 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 CHIP = "@CHIP@"
-PRECISION = "@PRECISION@"
+HALF = "@HALF@"
+MEAN = "@MEAN@"
+STD = "@STD@"
 
 
 def build() -> Any:
     toolkit = import_module("rknn.api").RKNN()
-    toolkit.config(target_platform=CHIP)
+    toolkit.config(target_platform=CHIP, mean_values=MEAN, std_values=STD)
     if toolkit.load_onnx(model=str(HERE / "model.onnx")):
         raise RuntimeError("RKNN did not load the model.")
-    if toolkit.build(do_quantization=PRECISION == "int8", dataset=str(HERE / "dataset.txt")):
+    if toolkit.build(do_quantization=not HALF, dataset=str(HERE / "dataset.txt")):
         raise RuntimeError("RKNN did not build the model.")
     return toolkit
 
