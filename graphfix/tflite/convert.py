@@ -49,6 +49,7 @@ def to_tflite(model: Model, samples: Sequence[Sample]) -> Converted:
             writer.values.update(zip(node.outputs, _translated(node, writer), strict=True))
     program.outputs = [_output(y, writer) for y in graph.outputs]
     program.remove_unused()
+    program.guard_shared_memory()
     return Converted(
         program.serialize(),
         inputs=[_port(buffer) for buffer in program.inputs],

@@ -1,7 +1,8 @@
 """A TFLite graph, and its flatbuffer."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import flatbuffers
@@ -42,6 +43,7 @@ OPERATORS = {
     **dict.fromkeys(("CAST", "DEQUANTIZE", "PAD", "QUANTIZE", "TRANSPOSE"), ""),
 }
 SAME, VALID, INT32 = schema.Padding.SAME, schema.Padding.VALID, schema.TensorType.INT32
+_IN_PLACE = ("ADD", "DIV", "MUL", "SOFTMAX", "SUB")
 _SCHEMA_VERSION = 3
 
 
@@ -78,6 +80,25 @@ class Program:
                 kept.append(operator)
         self.operators = kept[::-1]
 
+    def guard_shared_memory(self) -> None:
+        """TFLite 2.14 lets an operator overwrite a RESHAPE's result, though that is also its input, which others read.
+
+        So such a RESHAPE gets a copy.
+        """
+        readers = Counter(buffer for operator in self.operators for buffer in operator.inputs)
+        overwritten: set[Buffer] = set()
+        guarded = []
+        for operator in reversed(self.operators):
+            x, passes_on = operator.inputs[0], operator.op == "RESHAPE" and operator.output in overwritten
+            if passes_on and readers[x] > 1 and x.shape:
+                copying = _copying(x)
+                guarded += [replace(operator, inputs=[copying.output, *operator.inputs[1:]]), copying]
+                continue
+            if passes_on or operator.op in _IN_PLACE:
+                overwritten.update(operator.inputs)
+            guarded.append(operator)
+        self.operators = guarded[::-1]
+
     def serialize(self) -> bytes:
         used = (buffer for operator in self.operators for buffer in (*operator.inputs, operator.output))
         numbers = {buffer: number for number, buffer in enumerate(dict.fromkeys([*self.inputs, *used]))}
@@ -101,6 +122,12 @@ class Program:
         builder = flatbuffers.Builder()
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
+
+
+def _copying(x: Buffer) -> Operator:
+    rank = len(x.shape)
+    bounds = [Buffer((rank,), "int32", constant=np.array(v, np.int32)) for v in ([0] * rank, x.shape, [1] * rank)]
+    return Operator("STRIDED_SLICE", [x, *bounds], Buffer(x.shape, x.dtype, x.grid), {})
 
 
 def _bytes(buffer: Buffer) -> Array | None:

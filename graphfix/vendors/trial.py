@@ -9,7 +9,6 @@ from graphfix.files.samples import Samples
 from graphfix.ir.importer import import_graph
 from graphfix.records.boards import Port
 from graphfix.records.vendors import VendorVerdict
-from graphfix.vendors.choice import choose_toolchains as choose_toolchains
 from graphfix.vendors.costs import costliest_operations, cycles_by_engine
 from graphfix.vendors.judge import Judgement, judge, with_culprit
 from graphfix.vendors.ports import TO_NHWC, Normalization, Planar, declared, with_layout

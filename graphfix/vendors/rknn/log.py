@@ -12,8 +12,8 @@ _ERROR = re.compile(r"^E (?!RKNN:)\w+:\s*(?!Traceback)\S.*", re.MULTILINE)
 # A row of the layer table: the number, the operator, its element type and where it runs.
 _CPU_ROW = re.compile(r"\]\s+\d+\s+(\w+)\s+\w+\s+CPU\s")
 _PORTS = ("InputOperator", "OutputOperator")
-# A warning goes on in indented lines.
-_WARNING = re.compile(r"^W \w+: (.*(?:\n {4,}\S.*)*)", re.MULTILINE)
+# A warning goes on in indented lines. The compiler's own, after "W RKNN:", are about its inner workings.
+_WARNING = re.compile(r"^W (?!RKNN:)\w+: (.*(?:\n {4,}\S.*)*)", re.MULTILINE)
 # What it says of every model.
 _ROUTINE = re.compile(r"config\.(mean|std)_values is None|default (input|output) dtype|'data_format' is not set")
 
