@@ -20,6 +20,7 @@ from .lower import (
     gather,
     half,
     kernels,
+    last_state,
     logic,
     matmul,
     norms,
@@ -42,7 +43,7 @@ from .lower import (
     softmax,
     spectral,
 )
-from .simplify import chains, cleanup, fold, guards, loops, repair
+from .simplify import chains, cleanup, fold, guards, loops, repair, variance
 from .tune import affine, algebra, camera, engines, fused, hoist, layout, pointwise, strides, subpixel
 
 PASSES = [
@@ -50,7 +51,7 @@ PASSES = [
     Pass.of(fold),
     Pass.of(loops),
     Pass.of(contrib, layers, normalization, attention, grouped_attention, packed),
-    Pass.of(cleanup, chains, guards, empty),
+    Pass.of(cleanup, chains, guards, variance, empty),
     Pass.of(branches),
     Pass.of(scatter),
     Pass.of(camera),
@@ -68,6 +69,7 @@ PASSES = [
     Pass.of(concat),
     Pass.of(operands),
     Pass.of(logic),
+    Pass.of(last_state),
     Pass.of(recurrent),
     Pass.of(quantized),
     Pass.of(norms),
