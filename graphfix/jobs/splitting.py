@@ -12,10 +12,13 @@ from graphfix.rewrite.rewriter import Rewriter
 from graphfix.split.borders import add_first_axes
 from graphfix.split.compute import workloads
 from graphfix.split.partition import Division, partition
+from graphfix.split.ranges import adds_a_grid
 from graphfix.targets.profile import Target
 
 # With less, the NPU can save no more time than crossing its borders is likely to cost.
 LEAST_SHARE = 0.1
+_MIXES = "it mixes scales that 8 bits cannot hold together"
+_ADDS_A_GRID = "it adds a grid, which would leave the offsets from it few of 8 bits' levels"
 _FOLLOWERS = {
     "pre": "it comes before a node that the host runs",
     "post": "it comes after a node that the host runs",
@@ -58,9 +61,12 @@ class Plan:
 
 def plan_split(rewriter: Rewriter, mixing: Collection[Node], cuts: Collection[str]) -> Plan:
     assert rewriter.samples
-    graph = rewriter.graph
-    work = workloads(graph.nodes, rewriter.samples[0])
-    division = partition(graph, rewriter.target, work, mixing, cuts)
+    graph, target, sample = rewriter.graph, rewriter.target, rewriter.samples[0]
+    work = workloads(graph.nodes, sample)
+    coarse = dict.fromkeys(mixing, _MIXES)
+    if target.quantizes:
+        coarse |= {node: _ADDS_A_GRID for node in graph.nodes if adds_a_grid(node, sample)}
+    division = partition(graph, target, work, coarse, cuts)
     return Plan(division, sum(work[node] for node in division.roles["npu"]) / max(sum(work.values()), 1))
 
 

@@ -17,7 +17,9 @@ _EACH_TENSOR = 4096
 _EACH_HOST_ELEMENT = 1 / 8
 _NEVER = 1e15
 
-_MIXES = "it mixes scales that 8 bits cannot hold together"
+_ARITHMETIC_OPS = ("Add", "Div", "Exp", "Mul", "Pow", "Sub")
+
+_DECODES = "it decodes the last results, and each step would round them to 8 bits again"
 _STEPS = "it ranks or thresholds the last results, which the NPU's coarser numbers would upset"
 _CROSSES_LESS = "with it there, fewer or smaller tensors cross the border"
 _PAST_THE_CUT = "it lies beyond the tensors of --cut-at"
@@ -35,16 +37,19 @@ def partition(
     graph: Graph,
     target: Target,
     work: Mapping[Node, int],
-    mixing: Collection[Node],
+    coarse: Mapping[Node, str],
     cut_at: Collection[str],
 ) -> Division:
-    """The border moves inwards until the target takes every port on it."""
+    """`coarse` has the nodes that 8 bits would spoil. Those after the last product go to the host.
+
+    The border moves inwards until the target takes every port on it.
+    """
     barred = {node: next(target.refusals(node)).reason for node in graph.nodes if target.refuses(node)}
     if cut_at:
         kept = _closure([node for node in graph.nodes if any(y.name in cut_at for y in node.outputs)], _producers)
         barred |= {node: _PAST_THE_CUT for node in graph.nodes if node not in kept and node not in barred}
     while True:
-        division = _around(barred, graph, target, work, mixing, may_move=not cut_at)
+        division = _around(barred, graph, target, work, coarse, may_move=not cut_at)
         if not (faults := unfit_for_border(division.roles["npu"], target)):
             return division
         barred |= faults
@@ -55,7 +60,7 @@ def _around(
     graph: Graph,
     target: Target,
     work: Mapping[Node, int],
-    mixing: Collection[Node],
+    coarse: Mapping[Node, str],
     may_move: bool,
 ) -> Division:
     divisions = [_divide(stage, set(barred)) for stage in _stages(graph, set(barred))] or [(set(), set(graph.nodes))]
@@ -63,13 +68,17 @@ def _around(
     reasons = dict(barred)
 
     def move(nodes: Collection[Node], side: set[Node], reason: str) -> None:
-        reasons.update({node: reason for node in graph.nodes if node in nodes and node not in side})
+        reasons.update(
+            {node: reason for node in graph.nodes if node in nodes and node not in side and node not in reasons}
+        )
         side |= _closure(nodes, _consumers if side is post else _producers)
 
     if may_move:
         npu = set(graph.nodes) - pre - post
         tail = npu - _closure(filter(multiply_adds, npu), _producers)
-        move(tail.intersection(mixing), post, _MIXES)
+        reasons |= {node: why for node, why in coarse.items() if node in tail and node not in post}
+        decoding = tail & _closure(tail.intersection(coarse), _producers)
+        move({node for node in decoding if node in coarse or node.op in _ARITHMETIC_OPS}, post, _DECODES)
         if post:  # they are cheap there
             move({node for node in tail if node.op in STEP_OPS - {"ArgMax"}}, post, _STEPS)
         move(_better_on_host(graph, npu - post, post, target, _consumers), post, _CROSSES_LESS)

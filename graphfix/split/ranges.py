@@ -8,11 +8,13 @@ from graphfix.errors import Unrunnable
 from graphfix.ir.graph import Graph
 from graphfix.ir.node import Node
 from graphfix.records.blockers import MixedScale
+from graphfix.verify.activations import Activations
 from graphfix.verify.statistics import ActivationStatistics
 
 # At this ratio the smaller part is left with 16 of the 256 levels.
 _RATIO = 16
 _FEWEST_IN_A_SLICE = 8
+_FEWEST_ANCHORS = 8
 
 
 def mixed_scales(graph: Graph, statistics: ActivationStatistics) -> Iterator[tuple[Node, MixedScale]]:
@@ -30,6 +32,19 @@ def mixed_scales(graph: Graph, statistics: ActivationStatistics) -> Iterator[tup
                 continue
             if found is not None and found.max() > _RATIO * found.min():
                 yield node, MixedScale(node.y.name, node.origin, float(found.min()), float(found.max()))
+
+
+def adds_a_grid(node: Node, sample: Activations) -> bool:
+    """Whether it adds a constant that spreads wider than the data, as anchors do. 8 bits are then spent on that."""
+    if node.op not in ("Add", "Sub") or node.y.dtype.kind != "f" or not node.static or not node.y.size:
+        return False
+    x, grid = sorted(node.inputs, key=lambda x: x.constant)
+    if x.constant or not grid.constant or grid.size < _FEWEST_ANCHORS:
+        return False
+    try:
+        return bool(np.ptp(grid.values) > np.ptp(sample.of(x)))
+    except Unrunnable:
+        return False
 
 
 def _between_parts(node: Node, statistics: ActivationStatistics) -> np.ndarray | None:

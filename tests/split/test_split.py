@@ -126,3 +126,20 @@ def test_the_border_is_no_blocker(name, target, tmp_path):
     shapes = {"column": [3, 1, 1], "row": [1, 3, 1, 1], "square": [3, 6, 6], "matrix": [6, 6], "zero": [0], "one": [1]}
     text = f"d = Det(x); {BORDERS[name]}; y = Conv(g, w, b)"
     split(model(text, x=(1, 3, 6, 6), **shapes, **CONV), tmp_path, target)
+
+
+HEADS = {
+    "distances from anchors": """d = Sigmoid(raw); e = Mul(d, four); lt, rb = Split<axis=1, num_outputs=2>(e)
+        p = Sub(grid, lt); q = Add(grid, rb); size = Sub(q, p); boxes = Mul(size, four)""",
+    "squared sizes": """d = Sigmoid(raw); wh, scores = Split<axis=1, num_outputs=2>(d); e = Mul(wh, wh)
+        size = Mul(e, anchors); boxes = Concat<axis=1>(size, scores)""",
+}
+
+
+@pytest.mark.parametrize("target", ["vim3", "rk3588"])
+@pytest.mark.parametrize("name", HEADS)
+def test_boxes_are_decoded_on_the_host(name, target, tmp_path):
+    grid, anchors = np.float32(np.indices((96, 96))[None] + 0.5), np.float32([30, 370]).reshape(2, 1, 1)
+    constants = {"w": weights(4, 8, 3, 3), "grid": grid, "anchors": anchors, "four": 4.0}
+    result = split(model(f"raw = Conv(x, w); {HEADS[name]}", 19, x=(1, 8, 98, 98), **constants), tmp_path, target)
+    assert not {"Add", "Mul", "Sub"} & set(operators(result.model))
