@@ -45,15 +45,33 @@ def test_both_branches_run_and_the_right_one_is_chosen(name, target):
         np.testing.assert_allclose(outputs(result.model, x=x), expected, rtol=1e-5)
 
 
-INDEX = "t = Mul(x, zero); i = Cast<to=7>(t)"
+LOOP = """p = Loop({}, "", x) <body = l(int64 n, bool on, float[1,4] s) => (bool still, float[1,4] t) {{
+    still = Identity(on); t = Tanh(s) }}>"""
 UNSAFE = {
-    "Gather": choice(f"{INDEX}; p = Gather(table, i)", "q = Neg(x)", table=weights(3)),
-    "GatherElements": choice(NESTED.format(f"{INDEX}; u = GatherElements(x, i)"), "q = Neg(x)", one=1.0),
-    "Div": choice(
-        "t = Exp(m); i = Cast<to=6>(t); j = Div(k, i); p = Cast<to=1>(j)", "q = Neg(x)", k=np.int32([[9, 8, 7, 6]])
-    ),
+    "Loop": choice("t = Abs(m); steps = Cast<to=7>(t); " + LOOP.format("steps"), "q = Neg(x)"),
     "RandomUniformLike": choice("p = RandomUniformLike<seed=1.0>(x)", "q = Neg(x)"),
 }
+# For a negative x, each index is far out of range, and each divisor is 0.
+INDEX = "t = Min(x, zero); big = Mul(t, many); i = Cast<to=7>(big)"
+GUARDED = {
+    "an index": choice(f"{INDEX}; p = Gather(table, i)", "q = Neg(x)", table=weights(3), many=1e4),
+    "an index in a nested branch": choice(
+        NESTED.format(f"{INDEX}; u = GatherElements<axis=1>(x, i)"), "q = Neg(x)", one=1.0, many=1e4
+    ),
+    "a divisor": choice(
+        "t = Relu(m); u = Ceil(t); i = Cast<to=7>(u); j = Div(k, i); p = Cast<to=1>(j)", "q = Neg(x)", k=[[9, 8, 7, 6]]
+    ),
+    "a loop that ends": choice(LOOP.format("steps"), "q = Neg(x)", steps=3),
+}
+
+
+@pytest.mark.parametrize("name", GUARDED)
+def test_the_branch_not_taken_cannot_fail(name):
+    samples = [{"x": x} for x in (np.abs(X) + 1, np.abs(X) / 8, -np.abs(X))]
+    result = graphfix.run(GUARDED[name], "rk3588", inputs=samples)
+    assert result.verified and not result.undone and not {"If", "Loop"} & set(operators(result.model))
+    for sample in samples:
+        np.testing.assert_allclose(outputs(result.model, **sample), outputs(GUARDED[name], **sample), rtol=1e-5)
 
 
 @pytest.mark.parametrize("op", UNSAFE)
