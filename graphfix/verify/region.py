@@ -64,9 +64,9 @@ def _made_by(node: Node, producers: set[Node]) -> list[Tensor]:
 def _between(ends: set[Tensor], starts: set[Tensor]) -> set[Node]:
     """The nodes on the shortest stretch of graph that leads from `starts` to each of `ends`."""
     found: set[Node] = set()
-    if not starts:
-        return found
     for end in ends:
+        if all(x.producer and end in x.producer.inputs for x in starts):  # they all come after it
+            continue
         seen: set[Node] = set()
         layer, unmet = [end], set(starts)
         for _ in range(_REACH):
