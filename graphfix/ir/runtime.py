@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 import onnx
 import onnxruntime as ort
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from graphfix.errors import Declined, Unrunnable
 from graphfix.files.inputs import Sample, declared_shape
@@ -20,6 +20,7 @@ from graphfix.ir.node import Node
 from graphfix.ir.opsets import restate
 from graphfix.ir.schemas import WORKING_OPSET
 from graphfix.ir.seeds import draws_at_random, pin_seed
+from graphfix.ir.tensor import Tensor
 
 Value: TypeAlias = Any
 """An array, or a list of them for a sequence."""
@@ -48,7 +49,7 @@ def run_node(node: Node, values: Sequence[Value | None]) -> list[Value]:
     if node.op == "Reshape" and node.static and isinstance(values[0], np.ndarray) and values[0].size == node.y.size:
         return [values[0].reshape(node.y.shape)]  # onnxruntime would copy it
     shapes = _declared_shapes(node, values)
-    key = node.form, node.opset, tuple(map(_kind, values)), shapes
+    key = node.form, node.opset, tuple(map(_kind, values)), shapes, _embedded(node)
     try:
         if key not in _kernels or node.random:  # a new session draws the same numbers again
             if len(_kernels) > _KEPT_KERNELS:
@@ -170,13 +171,21 @@ def _port(name: str, value: Value, shape: Shape) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element_type_of(value.dtype), shape)
 
 
+def _embedded(node: Node) -> tuple[Tensor, ...]:
+    """Constants such as int4 tables, which onnxruntime reads from a model but cannot be fed."""
+    return () if node.schema else tuple(x for x in node.inputs if x.constant and not is_plain(x.dtype))
+
+
 def _kernel(node: Node, values: Sequence[Value | None], shapes: Sequence[Shape]) -> tuple[Kernel, list[str]]:
     proto, names = node.detached()
     for inner in filter(draws_at_random, nested_nodes([proto])):
         pin_seed(inner, node.origin)
+    stored = {name: x for name, x in zip(names, node.inputs, strict=True) if x in _embedded(node)}
+    names = ["" if name in stored else name for name in names]
     inputs = [_port(name, value, shape) for name, value, shape in zip(names, values, shapes, strict=True) if name]
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
     graph = helper.make_graph([proto], "node", inputs, outputs)
+    graph.initializer.extend(numpy_helper.from_array(x.values, name) for name, x in stored.items())
 
     def model_at(version: int) -> onnx.ModelProto:
         opsets = {"": WORKING_OPSET} | dict.fromkeys(node.custom_domains, 1) | {node.domain: version}
@@ -200,7 +209,7 @@ def _kernel(node: Node, values: Sequence[Value | None], shapes: Sequence[Shape])
 
 def _versions(node: Node) -> Iterator[int]:
     """The operator's own version, then the one before where opset 22 only added types that onnxruntime lacks."""
-    if not all(is_plain(tensor.dtype) or not tensor.ranked for tensor in node.tensors):
+    if not all(is_plain(x.dtype) or not x.ranked or x in _embedded(node) for x in node.tensors):
         return  # onnxruntime cannot be fed such a type
     if not node.schema or node.inner_nodes or node.domain:
         yield node.opset

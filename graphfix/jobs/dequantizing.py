@@ -8,7 +8,7 @@ import onnx
 
 from graphfix.errors import InputError, Unrunnable
 from graphfix.families import QUANTIZED_OPS
-from graphfix.files.model import all_nodes
+from graphfix.files.model import Model, all_nodes
 from graphfix.ir.exporter import export_graph
 from graphfix.ir.importer import import_graph
 from graphfix.ir.runtime import Runner
@@ -46,8 +46,10 @@ def in_float(request: Request) -> tuple[Request, list[str]]:
     sweep_with_bodies(rewriter, encoding(lambda _: opset))
     model = replace(export_graph(graph, opset, shipped.skeleton.ir_version), files=shipped.files)
 
+    # Some of onnxruntime's kernels round only if their weights are inside the model.
+    runners = Runner(Model(shipped.whole(), {})), Runner(model)
     try:
-        before, after = ([run(sample) for sample in samples] for run in (Runner(shipped), Runner(model)))
+        before, after = ([run(sample) for sample in samples] for run in runners)
     except Unrunnable as cause:
         raise InputError(f"onnxruntime cannot run the quantized model, or its float form. {cause}") from None
     moved = "; ".join(map(_figures, _most_telling(output_losses(before, after))))

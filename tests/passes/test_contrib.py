@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 from support import assert_same, random_feeds
 
 import graphfix
@@ -226,6 +227,14 @@ def test_table_of_few_bits(bits, operands):
     text = f"y = ms.GatherBlockQuantized<bits={bits}, block_size=16>(q, ids, scales{operands})"
     tensors = {"q": some_bytes(5, 4 * bits), "zeros": some_bytes(5, bits // 4), "scales": weights(5, 2)}
     lowered(packed.unpack_table, text, given={"ids": [[4, 0, 2]]}, **tensors)
+
+
+@pytest.mark.parametrize("kind", [TensorProto.INT4, TensorProto.UINT4])
+def test_table_of_a_4_bit_type(kind):
+    dtype = helper.tensor_dtype_to_np_dtype(kind)
+    text = "y = ms.GatherBlockQuantized<block_size=16>(q, ids, scales, zeros)"
+    tensors = {"q": some_bytes(5, 32).astype(dtype), "zeros": some_bytes(5, 2).astype(dtype), "scales": weights(5, 2)}
+    lowered(packed.unpack_table, text, given={"ids": [[4, 0, 2]]}, opset=21, **tensors)
 
 
 def test_a_form_that_is_not_handled_says_why():
