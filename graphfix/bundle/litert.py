@@ -1,5 +1,6 @@
 """Writes the NPU's part as a .tflite, and checks it in LiteRT with the very code that the bundle ships."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -18,9 +19,9 @@ def try_litert(scorer: Scorer, origins: Mapping[str, str], progress: Callable[[s
     try:
         converted = to_tflite(model, samples)
     except Untranslatable as error:
-        node = error.node
-        cause = f"{error}. To leave it to the host, end the NPU's part before it with --cut-at"
-        return Trial(VendorVerdict(LITERT, "rejected", "export", cause, origins.get(node.name, node.name), node.op))
+        name = origins.get(error.node.name, error.node.name)
+        cause = f"{error}.{_way_out(name, scorer)}"
+        return Trial(VendorVerdict(LITERT, "rejected", "export", cause, name, error.node.op))
 
     simulated = Samples()
     try:
@@ -38,3 +39,10 @@ def try_litert(scorer: Scorer, origins: Mapping[str, str], progress: Callable[[s
     inputs, outputs = ([with_layout(port, model) for port in ports] for ports in (converted.inputs, converted.outputs))
     binary = Binary(converted.content, inputs, outputs, simulated=simulated)
     return Trial(scorer.with_losses(verdict, simulated, required=True), binary)
+
+
+def _way_out(name: str, scorer: Scorer) -> str:
+    """The option that ends the NPU's part before this node of the user's, if anything comes before it."""
+    operands = (x for node in scorer.reference.original.graph.nodes if node.name == name for x in node.inputs)
+    cuts = [shlex.quote(x.name) for x in operands if x.producer and not x.constant]
+    return f" The host can compute it, with: --cut-at {' '.join(cuts)}" if cuts else ""

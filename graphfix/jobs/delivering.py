@@ -50,11 +50,11 @@ def deliver(request: Request, parts: Mapping[str, Model], reference: Reference, 
     scorer, board = Scorer(parts, reference), board_of(request.target)
     bundles_tflite = _bundles_tflite(request)
     compiles = bool(request.binary and not is_tflite(request.binary)) or bool(request.bundle and not bundles_tflite)
+    half, required = request.half or reference.is_seeded, request.quantize or bool(request.binary or request.bundle)
 
     compiled = tflite = None
     for toolchain in request.toolchains:
-        with Session(toolchain, request.target.chip, half=request.half or reference.is_seeded) as session:
-            required = request.quantize or bool(request.binary or request.bundle)
+        with Session(toolchain, request.target.chip, half, wants_grids=compiles) as session:
             trial = try_toolchain(session, scorer, origins, required, request.progress)
         if compiles and toolchain.binary_suffix and trial.verdict.verdict == "ok" and not trial.binary:
             verdict = replace(trial.verdict, verdict="rejected", stage="compile", cause="it wrote no binary")

@@ -33,6 +33,7 @@ class Job:
         self.sample_count: int = request["sample_count"]
         self.scored: list[int] = request["scored"]
         self.half: bool = request["half"]
+        self.wants_grids: bool = request["wants_grids"]
         self.normalization: list[list[float]] | None = request["normalization"]
         self._inputs: list[str] = request["inputs"]
         self._kept = 0

@@ -44,9 +44,9 @@ class Attempt:
 
 
 class Session:
-    def __init__(self, toolchain: Toolchain, chip: str, half: bool = False) -> None:
+    def __init__(self, toolchain: Toolchain, chip: str, half: bool = False, wants_grids: bool = False) -> None:
         """With `half`, a toolchain that has half precision does not quantize."""
-        self.toolchain, self.chip = toolchain, chip
+        self.toolchain, self.chip, self.wants_grids = toolchain, chip, wants_grids
         self.half = half and toolchain.precision == "float16"
         self.normalization: Normalization | None = None
         """If set, the samples are raw pixels, and the toolchain normalizes them."""
@@ -103,6 +103,7 @@ class Session:
             "sample_count": written,
             "scored": [number for number in scored if number < written],
             "half": self.half,
+            "wants_grids": self.wants_grids and bool(scored),
             "normalization": self.normalization,
         }
         (folder / "job.json").write_text(json.dumps(job))

@@ -12,7 +12,7 @@ from support import ROOT, cli, profile
 
 import graphfix
 from graphfix.testing import model, weights
-from graphfix.vendors.choice import choose_toolchains
+from graphfix.vendors.choice import choose_toolchains, toolchains_for
 
 # It miscomputes Sin, and overflows on Cos.
 SDK = """
@@ -82,6 +82,17 @@ def test_a_fault_fails_the_run_and_leaves_no_binary(run_with_acme, tmp_path, op,
     assert [verdict[key] for key in ("verdict", "stage", "node")] == [*expected, "middle"]
 
 
+@needs_fork
+@pytest.mark.parametrize(("step", "expected"), [(0.001, "ok"), (10, "ruined")])
+def test_a_toolchains_own_rounding_is_measured_and_can_ruin_the_binary(run_with_acme, tmp_path, step, expected):
+    worker, simulate = tmp_path / "acme" / "worker.py", "job.keep_outputs(net.run(job.sample(0)))"
+    rounded = f"job.keep_quantized([(y / {step}).round() * {step} for y in net.run(job.sample(0))])"
+    worker.write_text(worker.read_text().replace(simulate, f"{simulate}; {rounded}"))
+    ran, verdict = run_with_acme("Abs")
+    assert (verdict["verdict"], verdict["samples"], verdict["losses"][0]["output"]) == (expected, 1, "y")
+    assert (tmp_path / "net.acme").exists() == (ran.returncode == 0) == (expected == "ok")
+
+
 @pytest.fixture
 def all_installed(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHFIX_TOOLCHAINS", str(tmp_path))
@@ -111,6 +122,18 @@ def test_a_chip_is_never_guessed(tmp_path, text, for_binary, message):
     else:
         with pytest.raises(graphfix.InputError, match=message):
             choose_toolchains(target, True, for_binary)
+
+
+@pytest.mark.usefixtures("all_installed")
+def test_only_a_binary_that_a_toolchain_compiles_needs_one(tmp_path):
+    def needed(target, binary=None, bundle=None):
+        return [toolchain.name for toolchain in toolchains_for(target, False, binary, bundle)]
+
+    vim3, rk3588 = map(graphfix.load_target, ("vim3", "rk3588"))
+    assert not needed(vim3, tmp_path / "m.TFLITE", tmp_path / "bundle")
+    assert needed(rk3588, bundle=tmp_path / "bundle") == ["rknn-2.5"]
+    newer = profile(tmp_path, 'extends = "vim3"\nchip = "VIP9000PICO_PID0XEE"')
+    assert needed(newer, tmp_path / "m.nb") == ["acuity-6.57"]
 
 
 @needs_fork

@@ -75,3 +75,14 @@ def test_an_error_that_rknn_recovers_from_is_neither_a_fault_nor_a_cause():
     assert rknn.read_log(harmless) == CompilerLog()
     failed = harmless + "E build: Traceback (most recent call last):\nE build: The Loop is dynamic\n"
     assert rknn.read_log(failed).cause == "E build: The Loop is dynamic"
+
+
+def test_warnings_are_kept_but_for_those_that_every_model_gets():
+    log = (
+        "W build: said of the build in half precision\n@stage quantize\n"
+        "W load_onnx: The config.mean_values is None, zeros will be set for input 0!\n"
+        "W build: found outlier value\n        name  value\n        w     90.0\n"
+        "W RKNN: [10:00:00.000] about its layouts\nI done\n"
+    )
+    assert rknn.read_log(log).warnings == ("found outlier value name value w 90.0",)
+    assert acuity.read_log("W 10:00:00 A range is 0\nWARNING: bandwidth\nWriteBW: 0\n").warnings == ["A range is 0"]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import re
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,24 +10,6 @@ import numpy as np
 
 if TYPE_CHECKING:
     from graphfix.vendors.runner import Job
-
-# The binary ends with a description of its ports, as the text of a Python dict.
-DESCRIPTION = re.compile(rb"\{'attrs': [^\0]*\}")
-
-
-def grids_of(binary: bytes) -> dict[str, dict[str, Any]]:
-    """It has only each port's calibrated range, from which the scale and the zero point follow."""
-    described = ast.literal_eval(DESCRIPTION.findall(binary)[-1].decode())
-    grids: dict[str, dict[str, Any]] = {}
-    for name, port in described["attrs"].items():
-        calibrated = described["quant_tab"].get(name, {})
-        if calibrated.get("qtype") == "asym":
-            low, high = calibrated["min"][0], calibrated["max"][0]
-            scale = float(np.float32((high - low or 255) / 255))
-            grids[name] = {"dtype": "int8", "scale": scale, "zero_point": round(-low / scale) - 128}
-        else:
-            grids[name] = {"dtype": "float16" if port["dtype"] == "float32" else port["dtype"]}
-    return grids
 
 
 class Worker:
@@ -51,8 +31,9 @@ class Worker:
             self.build(toolkit, self.dataset(job))
         for number in job.scored:
             job.keep_quantized(self.simulate(toolkit, job.sample(number)))
-        job.keep_grids(grids_of(Path("net.rknn").read_bytes()))
         job.keep_binary("net.rknn")
+        if job.wants_grids:
+            job.keep_grids(self.grids(job))
 
     def load(self, job: Job) -> Any:
         toolkit = self.api.RKNN(verbose=True)  # only the verbose log says where each operator runs
@@ -81,3 +62,19 @@ class Worker:
                     np.save(name, value)
                 print(*files, file=listing)
         return "dataset.txt"
+
+    def grids(self, job: Job) -> dict[str, dict[str, Any]]:
+        """Only the first step of hybrid quantization tells them. It lists an int8 port as NAME_int8."""
+        tensors = {}
+        if not job.half:
+            self.load(job).hybrid_quantization_step1(dataset="dataset.txt")
+            settings = import_module("ruamel.yaml").YAML(typ="safe").load(Path("model.quantization.cfg"))
+            tensors = {str(name): entry for name, entry in settings["quantize_parameters"].items()}
+        onnx = import_module("onnx")
+        graph, grids = onnx.load(job.model, load_external_data=False).graph, {}
+        for port in (*graph.input, *graph.output):
+            if entry := tensors.get(f"{port.name}_int8"):
+                grids[port.name] = {"dtype": "int8", "scale": entry["scale"][0], "zero_point": entry["zero_point"][0]}
+            elif port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+                grids[port.name] = {"dtype": "float16"}
+        return grids

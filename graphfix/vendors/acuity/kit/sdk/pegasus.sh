@@ -26,8 +26,11 @@ ln -sfn ../calibration calibration
 cp ../dataset.txt .
 
 # Naming the ports keeps them in order.
-"$tools/pegasus" import onnx --model ../model.onnx --output-model model.json --output-data model.data \
-    --inputs "$inputs" --input-size-list "$input_sizes" --size-with-batch "$with_batch" --outputs "$outputs"
+ports=(--outputs "$outputs")
+if [[ $inputs == *" "* ]]; then
+    ports+=(--inputs "$inputs" --input-size-list "$input_sizes" --size-with-batch "$with_batch")
+fi
+"$tools/pegasus" import onnx --model ../model.onnx --output-model model.json --output-data model.data "${ports[@]}"
 
 "$tools/pegasus" generate inputmeta --model model.json --input-meta-output model_inputmeta.yml \
     --channel-mean-value "$means" --source-file dataset.txt
