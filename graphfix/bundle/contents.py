@@ -63,6 +63,8 @@ def write_bundle(
 
 
 def _for_runner(port: onnx.ValueInfoProto) -> dict[str, Any]:
+    if not port.type.HasField("tensor_type"):  # a sequence or a map, which only the host sees
+        return {"name": port.name, "dtype": None, "shape": None}
     shape = declared_shape(port)
     return {
         "name": port.name,
@@ -76,9 +78,11 @@ def _results(scorer: Scorer) -> list[dict[str, Any]]:
     ports = {port.name: _for_runner(port) for part in scorer.parts.values() for port in part.skeleton.graph.output}
     results = []
     for name, value in scorer.reference.outputs(0, scorer.reference.samples[0]).items():
-        if name in ports:
-            shape = None if ports[name]["shape"] is None else np.shape(value)
-            results.append({"name": name, "dtype": np.asarray(value).dtype.name, "shape": shape})
+        if name in ports and isinstance(value, np.ndarray):
+            shape = None if ports[name]["shape"] is None else value.shape
+            results.append({"name": name, "dtype": value.dtype.name, "shape": shape})
+        elif name in ports:
+            results.append(ports[name])
     return results
 
 
@@ -90,7 +94,9 @@ def _write_self_test(folder: Path, scorer: Scorer, binary: Binary) -> None:
     got = [scorer.finished(scorer.scored[index], binary.simulated[index]) for index in chosen]
     expected = [scorer.in_float(number) | scorer.expected(number) for number in numbers]
     checks = []
-    for name in (name for name in expected[0] if name in got[0]):
+    for name, value in expected[0].items():
+        if name not in got[0] or not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+            continue
         error = distance([values[name] for values in expected], [values[name] for values in got])
         checks.append({"name": name, "simulated": error, "allowed": _TEST_FACTOR * error + _TEST_MARGIN})
     inputs = list(scorer.reference.samples[0])

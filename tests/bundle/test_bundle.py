@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -81,6 +82,17 @@ def test_the_runner_gives_the_originals_outputs_for_a_photo(tmp_path, options):
     assert list(got) == ["x out", "z"]
     for want, have in zip(expected, got.values(), strict=True):
         np.testing.assert_allclose(have, want, atol=0.03 * np.ptp(want))
+
+
+def test_the_runner_serves_both_of_the_hosts_parts_and_outputs_of_any_kind(tmp_path):
+    text = "p = Det(m); a = Mul(x, p); t = Tanh(a); c = Conv(t, w); y = NonZero(c); s = SequenceConstruct(c, c)"
+    proto, folder = model(text, opset=13, x=(1, 3, 4, 4), m=(2, 2), w=weights(2, 3, 1, 1)), tmp_path / "bundle"
+    inputs = [{"x": x, "m": np.float32([[1, 0], [1, 2]])} for x in weights(4, 1, 3, 4, 4)]
+    assert set(graphfix.run(proto, "vim3", inputs=inputs, split=True, bundle=folder).parts) == {"pre", "npu", "post"}
+    assert python(folder, folder / "selftest.py", "--runtime", "cpu").returncode == 0
+    outputs = runpy.run_path(folder / "run.py")["Model"]("cpu")(inputs[0])
+    assert outputs["y"].dtype == np.int64
+    np.testing.assert_allclose(outputs["s"], outputs_of(proto, inputs[0])[1], atol=0.03)
 
 
 @pytest.mark.parametrize("resize", ["stretch", "crop", "letterbox"])
@@ -211,7 +223,7 @@ def test_a_bundle_for_rockchip(tmp_path, half):
     assert (tmp_path / "m.rknn").read_bytes() == (folder / "model.rknn").read_bytes()
     (frame,) = json.loads((tmp_path / "m.rknn.json").read_text())["inputs"]
     assert (frame["shape"], frame["dtype"]) == ([1, 8, 10, 3], "float16" if half else "int8")
-    assert frame["scale"] == (None if half else pytest.approx(1 / STD.min(), rel=0.05))
+    assert frame["scale"] == (None if half else pytest.approx((255 + np.ptp(MEAN)) / 255, rel=0.01))
 
     (tmp_path / "rknnlite").mkdir()
     (tmp_path / "rknnlite/api.py").write_text(RKNN_LITE)

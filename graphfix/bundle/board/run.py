@@ -156,6 +156,8 @@ def _fitted(values: dict[str, Any], port: dict[str, Any]) -> Any:
     name, shape = port["name"], port["shape"]
     if name not in values:
         raise ValueError(f"The input {name!r} is missing.")
+    if port["dtype"] is None:
+        return values[name]
     value = np.asarray(values[name])
     if port["dtype"] == "uint8" and value.dtype.kind == "f" and not np.array_equal(value, value.astype(np.uint8)):
         raise ValueError(f"{name!r} takes raw pixels from 0 to 255, not normalized ones.")
@@ -197,8 +199,9 @@ def main() -> None:
         photo = import_module("PIL.Image").open(arguments.input)
         inputs = import_module("PIL.ImageOps").exif_transpose(photo).convert("RGB")
     outputs = Model(arguments.runtime, arguments.delegate)(inputs)
-    for name, value in outputs.items():
-        peak = f": largest {value.max():.4g}, at {value.argmax()}" if value.size else ""
+    for name in outputs:
+        value = np.asarray(outputs[name])
+        peak = f": largest {value.max():.4g}, at {value.argmax()}" if value.size and value.dtype.kind == "f" else ""
         print(f"{name!r} {list(value.shape)}{peak}")
     if arguments.save:
         np.savez(arguments.save, **outputs)
