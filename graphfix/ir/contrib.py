@@ -1,4 +1,4 @@
-"""The operators that onnxruntime runs and ONNX does not define. Their types and shapes are found by running them."""
+"""Finds the types and shapes that ONNX cannot infer, such as those of onnxruntime's own operators, by running them."""
 
 from collections.abc import Iterator
 from contextlib import suppress

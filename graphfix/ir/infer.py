@@ -60,7 +60,11 @@ def _output_types(node: Node) -> list[Type] | str | None:
         if len(_answers) > _KEPT_ANSWERS:
             _answers.clear()
         _answers[key] = _ask_onnx(node)
-    return _answers[key]
+    answer = _answers[key]
+    # ONNX infers little for most operators of ai.onnx.ml.
+    if node.domain and not isinstance(answer, str) and any(kind.shape is None or OPEN in kind.shape for kind in answer):
+        return types_by_running(node) or answer
+    return answer
 
 
 def signature(node: Node) -> Hashable:

@@ -14,9 +14,17 @@ def reasons(text, **tensors):
     return {b.node: b.reason for b in graphfix.run(model(text, 17, **tensors), "rk3588").blockers}
 
 
-def test_what_follows_an_operator_with_no_rule_keeps_its_shapes():
-    found = reasons('d = com.microsoft.CDist<metric="euclidean">(x, w); y = Softsign(d)', x=(3, 4), w=weights(5, 4))
-    assert list(found) == ["d"]
+@pytest.mark.parametrize(
+    "text",
+    [
+        'd = com.microsoft.CDist<metric="euclidean">(x, w)',
+        "d = ai.onnx.ml.LinearRegressor<coefficients=[1.0, 2.0, 3.0, 4.0], intercepts=[0.5]>(x)",
+        "d = com.microsoft.CropAndResize(image, x, which, size)",
+    ],
+)
+def test_what_follows_an_operator_with_no_rule_keeps_its_shapes(text):
+    tensors = {"x": (3, 4), "w": weights(5, 4), "image": (2, 1, 6, 6), "which": ("int32", 3), "size": np.int32([2, 2])}
+    assert list(reasons(f"{text}; y = Softsign(d)", **tensors)) == ["d"]
 
 
 @pytest.mark.parametrize(

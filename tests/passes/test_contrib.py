@@ -237,6 +237,12 @@ def test_table_of_a_4_bit_type(kind):
     lowered(packed.unpack_table, text, given={"ids": [[4, 0, 2]]}, opset=21, **tensors)
 
 
+def test_inside_a_branch():
+    branch = "{}_branch = {} () => (float[2,3,8] {}) {{ {} = ms.{}(x) }}"
+    first, second = branch.format("then", "a", "p", "p", "FastGelu"), branch.format("else", "b", "q", "q", "Gelu")
+    lowered(layers.unfuse_gelu, f"c = If<{first}, {second}>(flag); y = ms.Gelu(c)", "jetson", x=TOKENS, flag=("bool",))
+
+
 def test_a_form_that_is_not_handled_says_why():
     text = "y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, k)"
     [blocker] = graphfix.run(model(text, 17, q=TOKENS, k=(2, 5, 8)), "rk3588").blockers

@@ -45,3 +45,14 @@ def test_only_the_last_state_is_read(layer, outputs, gates, direction, tmp_path)
     text = f'{outputs} = {layer}<hidden_size=4, direction="{direction}">(x, w, r, b); y = Relu(h)'
     result = fixed(last_state_from_the_steps, text, target, outputs=["y"], x=(5, 2, 3), **tensors)
     assert layer in {node.op_type for node in result.graph.node}
+
+
+def test_a_loop_too_large_to_unroll_goes_to_the_host(monkeypatch):
+    monkeypatch.setattr(graphfix.limits, "UNROLLED_NODES", 20)
+    body = "step (int64 i, bool go, float[1,4,6,6] s) => (bool on, float[1,4,6,6] t) { on = Identity(go) t = Tanh(s) }"
+    original = model(
+        f'a = Conv(x, w); y = Loop<body = {body}>(n, "", a)', 17, x=(1, 64, 6, 6), w=weights(4, 64, 1, 1), n=30
+    )
+    [blocker] = graphfix.run(original, "vim3").blockers
+    assert "more than 20 nodes" in blocker.advice
+    assert graphfix.run(original, "vim3", split=True).ready

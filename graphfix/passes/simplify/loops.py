@@ -80,6 +80,8 @@ def read_known_sequence(node: Node, op: Builder) -> Outcome:
 
 
 def _step(node: Node, op: Builder, inputs: Sequence[Tensor]) -> list[Tensor]:
+    if len(op.emitted) > limits.UNROLLED_NODES:
+        raise Declined(f"unrolled, it would take more than {limits.UNROLLED_NODES} nodes")
     body: onnx.GraphProto = node.attr("body")
     return op.inline(body, node.scope | dict(zip([port.name for port in body.input], inputs, strict=True)), node.opset)
 
