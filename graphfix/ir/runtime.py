@@ -78,9 +78,8 @@ class Runner:
         feeds = {port.name: sample[port.name] for port in self._model.inputs}
         for port in self._model.inputs:
             if port.type.tensor_type.elem_type:
-                feeds[port.name] = fitted(
-                    feeds[port.name], dtype_of(port.type.tensor_type.elem_type), declared_shape(port)
-                )
+                dtype = dtype_of(port.type.tensor_type.elem_type)
+                feeds[port.name] = fitted(feeds[port.name], dtype, declared_shape(port))
         for node in _stood_in(self._model.skeleton, sample):
             feeds |= {name: sample[name] for name in node.output if name}
         # Weights go in as inputs, which onnxruntime reads where they lie.

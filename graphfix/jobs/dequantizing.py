@@ -55,7 +55,7 @@ def in_float(request: Request) -> tuple[Request, list[str]]:
     moved = "; ".join(map(_figures, _most_telling(output_losses(before, after))))
     note = (
         "The model was already quantized, and was first taken back to float. That step is not equivalent to the file, "
-        f"and the float model is what the result was verified against. "
+        "and the float model is what the result was verified against. "
         f"Against the file, on {counted(len(samples), 'sample')}: {moved}."
     )
     return replace(request, original=model), [note]

@@ -36,7 +36,7 @@ class RewriteCheck:
     strict: bool = False
     """Whether even an error within the tolerance must be rounding, as what follows would magnify it."""
     trusts_finite: bool = False
-    """Whether the rule may rest on its own proof that a guard against NaN or Inf is needless."""
+    """Whether the rule is built in, and so may rest on its own proof that a guard against NaN or Inf is needless."""
     gives_up_float64: bool = False
     """If so, only the samples can tell whether the digits and the range that float32 lacks were needed."""
     trials: int = 0

@@ -243,6 +243,19 @@ def test_inside_a_branch():
     lowered(layers.unfuse_gelu, f"c = If<{first}, {second}>(flag); y = ms.Gelu(c)", "jetson", x=TOKENS, flag=("bool",))
 
 
+@pytest.mark.parametrize(
+    ("module", "name", "slip", "text"),
+    [
+        (normalization, "_FUSED_EPSILON", 1e-5, "y = com.microsoft.SkipLayerNormalization(x, x, g)"),
+        (attention, "_MASK_FILTER_VALUE", -1e9, "y = com.microsoft.Attention<num_heads=2>(x, w, b, mask)"),
+    ],
+)
+def test_a_small_slip_in_a_built_in_rule_is_caught(module, name, slip, text, monkeypatch):
+    monkeypatch.setattr(module, name, slip)
+    original = model(text, 17, x=TOKENS, g=weights(8), w=weights(8, 24), b=weights(24), mask=("int32", 2, 3))
+    assert not graphfix.run(original, "rk3588").ready
+
+
 def test_a_form_that_is_not_handled_says_why():
     text = "y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, k)"
     [blocker] = graphfix.run(model(text, 17, q=TOKENS, k=(2, 5, 8)), "rk3588").blockers

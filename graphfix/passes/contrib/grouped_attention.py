@@ -81,8 +81,9 @@ def _stored(op: Builder, past: Tensor | None, new: Tensor, places: Tensor, slots
             return with_length(op, op.concat([*kept, new], 2), 2, slots)
     assert past is not None
     numbers = np.arange(slots).reshape(1, 1, slots, 1)
-    is_earlier = op.cast(op.Greater(op.transpose(places, (0, 1, 3, 2)), numbers + 0.5), new.dtype)
-    is_reached = op.cast(op.Greater(op.transpose(places, (0, 1, 3, 2)), numbers - 0.5), new.dtype)
+    across = op.transpose(places, (0, 1, 3, 2))
+    is_earlier = op.cast(op.Greater(across, numbers + 0.5), new.dtype)
+    is_reached = op.cast(op.Greater(across, numbers - 0.5), new.dtype)
     kept_rows = op.Mul(with_length(op, past, 2, slots), op.slice(is_earlier, {3: range(1)}))
     choice = op.Sub(is_reached, is_earlier)  # 1 where a slot is a new entry's place
     return op.Add(kept_rows, op.Mul(choice, new) if new.shape[2] == 1 else op.MatMul(choice, new))
