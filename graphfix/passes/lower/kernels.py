@@ -59,10 +59,8 @@ def long_kernel_in_rows(node: Node, op: Builder) -> Outcome:
     The taps after the kernel's last whole row get a convolution of their own.
     """
     along_axes = _image_windows(node)
-    other, window = sorted(along_axes, key=lambda w: w.kernel)
-    if other != unit(1, other.dilation) or window.dilation > 1:
-        return None
-    if window.kernel <= _LARGEST_TILE or window.stride > _ROW // 2:
+    window = _long_filter(along_axes)
+    if window is None or window.stride > _ROW // 2:
         return None
     widths = range(_ROW // window.stride * window.stride, _ROW // 2 - 1, -window.stride)
     width = min(widths, key=lambda width: window.kernel % width > 0)
@@ -126,6 +124,8 @@ def stride_by_slicing(node: Node, op: Builder) -> Outcome:
 def conv_in_tiles(node: Node, op: Builder) -> Outcome:
     """A convolution is the sum of one for each tile of its kernel. Tiles that overlap share those weights."""
     along_axes = _image_windows(node)
+    if _long_filter(along_axes) and any(other(node, op) for other in (long_kernel_in_rows, strides_into_channels)):
+        return None  # those take far fewer nodes
     padded = with_padding(op, node.x, along_axes)
     for shape in _tile_shapes(along_axes):
         tiles = [_tiles(w.kernel, size) for w, size in zip(along_axes, shape, strict=True)]
@@ -142,6 +142,13 @@ def _image_windows(node: Node) -> list[Window]:
     if node.x.rank != 4 or not node.inputs[1].constant:
         raise Declined("")
     return windows(node)
+
+
+def _long_filter(along_axes: list[Window]) -> Window | None:
+    """The window along a signal, if it is longer than a tile."""
+    other, window = sorted(along_axes, key=lambda w: w.kernel)
+    is_signal = other == unit(1, other.dilation)
+    return window if is_signal and window.kernel > _LARGEST_TILE and window.dilation == 1 else None
 
 
 def _is_depthwise(conv: Node) -> bool:
