@@ -61,7 +61,7 @@ def _runs(rewriter: Rewriter) -> bool:
             rewriter.samples[0].of(y)
     except Unrunnable:
         return False
-    return not any(node.invalid for node in rewriter.graph.nodes)
+    return not any(node.invalid or "bfloat16" in (x.dtype.name for x in node.tensors) for node in rewriter.graph.nodes)
 
 
 def _settings_to_fix(request: Request, refused: set[str]) -> tuple[dict[str, Array], set[str]]:

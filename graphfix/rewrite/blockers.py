@@ -20,6 +20,11 @@ _ADVICE = {
     "range": "Bring the values nearer to 1 in the model.",
 }
 _USUAL_ADVICE = "Replace the operation in the model."
+# Its block size is not in the file, so no rule can undo it.
+_CPU_LAYOUT = "com.microsoft.nchwc"
+_LAYOUT_ADVICE = (
+    "Start from the file before onnxruntime laid it out for one CPU, or save that with ORT_ENABLE_EXTENDED."
+)
 _OUTPUT_ADVICE = "Leave it out of the model's outputs."
 
 
@@ -49,7 +54,7 @@ def file_blockers(model: Model, target: Target) -> Iterator[Blocker]:
 def _node_blockers(nodes: Iterable[Node], target: Target, setbacks: Mapping[Node, str]) -> Iterator[Blocker]:
     for node in nodes:
         if refusal := target.own_refusal(node):
-            advice = _ADVICE.get(refusal.kind, _USUAL_ADVICE)
+            advice = _LAYOUT_ADVICE if node.domain == _CPU_LAYOUT else _ADVICE.get(refusal.kind, _USUAL_ADVICE)
             if node in setbacks:
                 advice += f" ({setbacks[node]}.)"
             yield Blocker(node.origin, node.op, refusal.reason, advice)

@@ -44,7 +44,7 @@ def partition(
 
     The border moves inwards until the target takes every port on it.
     """
-    barred = {node: next(target.refusals(node)).reason for node in graph.nodes if target.refuses(node)}
+    barred = {node: refusal.reason for node in graph.nodes if (refusal := next(target.refusals(node), None))}
     if cut_at:
         kept = _closure([node for node in graph.nodes if any(y.name in cut_at for y in node.outputs)], _producers)
         barred |= {node: _PAST_THE_CUT for node in graph.nodes if node not in kept and node not in barred}

@@ -4,7 +4,8 @@ import pytest
 from support import operators
 
 import graphfix
-from graphfix.testing import model, weights
+from graphfix.passes.lower import operands
+from graphfix.testing import assert_rewrites, model, weights
 
 X = weights(1, 4)
 
@@ -90,3 +91,13 @@ def test_branches_of_different_shapes_stay():
 def test_a_target_that_has_branches_keeps_them():
     result = graphfix.run(CHOICES["plain"], "jetson")
     assert result.ready and operators(result.model)["If"] == 1
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1), (1, 4), (3, 1)])
+def test_a_single_number_is_not_chosen_alone(shape):
+    text = "c = Greater(x, zero); m = ReduceMin<keepdims=0>(x); n = Neg(m); r = Sqrt(n); y = Where(c, x, r)"
+    original = model(text, 19, x=shape, zero=0.0)
+    result = assert_rewrites(operands.spread_single_choices, original, "rk3588")
+    assert result.ready
+    for x in (np.full(shape, 4, np.float32), np.full(shape, -4, np.float32)):
+        np.testing.assert_array_equal(outputs(result.model, x=np.atleast_1d(x)), outputs(original, x=x))

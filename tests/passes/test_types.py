@@ -58,8 +58,7 @@ def test_an_offset_is_exact_past_2_to_the_24(target):
 
 
 def test_integers_that_may_overflow_are_not():
-    text = "m = Mul(x, k); d = Div(m, two); y = Cast<to=1>(d)"
-    result = graphfix.run(model(text, x=("int64", 1, 3), k=200000, two=2), "vim3")
+    result = graphfix.run(model("m = Mul(x, k); y = Cast<to=1>(m)", x=("int64", 1, 3), k=100000), "vim3")
     assert not result.ready
     assert outputs_of(result.model, {"x": [[1 << 30, 0, 0]]})[0].max() == np.float32(100000 << 30)
 

@@ -20,6 +20,8 @@ def count_in_floats(node: Node, op: Builder) -> Outcome:
         return None
     if wide.attr("reduction", "none") != "none":
         return None
+    if wide.op == "Mul" and any(x.constant for x in wide.inputs):
+        return None  # a factor that takes a value past int32 makes no count, but a time or a hash
     assert wide.schema
     group = wide.schema.outputs[0].group
     inputs = [

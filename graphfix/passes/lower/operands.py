@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix import Builder, Declined, Node, Outcome, Tensor, rule
 
-from ..helpers.movement import repeated
+from ..helpers.movement import along, repeated
 from ..helpers.parameters import aligned
 
 
@@ -40,6 +40,21 @@ def lead_with_full_shape(node: Node, op: Builder) -> Outcome:
         ]
         first = op.Add(first, np.zeros(lacking))
     return op.like(node, [first, *rest])
+
+
+@rule("Where", fixes="form")
+def spread_single_choices(node: Node, op: Builder) -> Outcome:
+    """where(c, a, b) is where(c, a + zeros, b + zeros), so no choice is one number. A lone result is made twice."""
+    condition, *choices = node.inputs
+    is_single = [x.size == 1 and not x.constant for x in choices]
+    if not any(is_single) or node.y.dtype.kind != "f":
+        return None
+    # Adding -0 changes no bit. An Expand would be dropped again as needless.
+    axis = max((axis for axis, size in enumerate(node.y.shape) if size > 1), default=None)
+    zeros = -np.zeros(2) if axis is None else along(-np.zeros(node.y.shape[axis]), axis, node.y.rank)
+    spread = [op.Add(x, zeros) if single else x for x, single in zip(choices, is_single, strict=True)]
+    chosen = op.Where(condition, *spread)
+    return op.reshape(op.slice(chosen, {-1: range(1)}), node.y.shape) if axis is None else chosen
 
 
 @rule("MatMul", fixes="form")
