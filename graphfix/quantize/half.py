@@ -27,6 +27,8 @@ _MASK_FROM, _STORED_MASK = 3e38, 1e4
 _MOST_ROUNDED_CONSTANT = 4096
 _SAMPLES_FOR_MASKS = 4
 _TOLERANCE, _SHARE_OFF = 1e-2, 1e-3
+# A compiler reads their constants in full precision, and stores other numbers in their place.
+_FOLDED_OPS = ("BatchNormalization", "Clip", "Resize")
 # For each operator with a pole at 0, the operand that has it.
 _POLES = {"Div": 1, "Log": 0, "Pow": 0, "Reciprocal": 0}
 
@@ -104,7 +106,12 @@ def _spoilt_nodes(graph: Graph, sample: Activations) -> list[Node]:
 
 
 def _run_in_half(node: Node, operands: Iterable[Value | None]) -> list[Value]:
-    held = [_stored(value) if x.constant else _in_range(value) for x, value in zip(node.inputs, operands, strict=True)]
+    held = []
+    for x, value in zip(node.inputs, operands, strict=True):
+        if not x.constant:
+            held.append(_in_range(value))
+        else:
+            held.append(value if node.op in _FOLDED_OPS else _stored(value))
     return [_in_range(result) for result in run_node(node, held)]
 
 

@@ -16,6 +16,7 @@ CONSTANTS = {
     "b": weights(6),
     "mel": np.abs(weights(49, 8)),
     "gain": weights(49),
+    "variance": [1e8] * 6,
     "two": 2.0,
     "floor": 1e-10,
     "last": [-1],
@@ -42,6 +43,11 @@ RESCALED = {
         3e4,
         "c = Conv(x, w, b); r = Relu(c); s = Add(c, r); y = LayerNormalization(s, gain)",
         [half.scale_into_normalization],
+    ),
+    "a batch normalization": (
+        3e4,
+        "c = Conv(x, w); y = BatchNormalization(c, b, b, b, variance)",
+        [half.scale_through_batch_norm],
     ),
     "a comparison": (1e3, "p = Mul(x, x); i = ArgMax<axis=2>(p); y = Cast<to=1>(i)", []),
 }
@@ -101,10 +107,13 @@ def test_the_loudest_sample_counts_wherever_it_is():
         "y = Softmax(x)",
         "a = Add(x, mask); y = Softmax(a)",
         "y = Add(x, mask)",
+        "y = BatchNormalization<epsilon=1e-12>(x, tiny, tiny, tiny, tiny)",
     ],
 )
 def test_harmless_overflow_and_underflow_are_left_alone(text):
-    original = model(text, 19, x=ROW.shape, one=1.0, mask=np.float32(np.arange(64) > 40) * np.float32(-1e9))
+    original = model(
+        text, 19, x=ROW.shape, one=1.0, tiny=[1e-8] * 4, mask=np.float32(np.arange(64) > 40) * np.float32(-1e9)
+    )
     result = graphfix.run(original, "rk3588", inputs={"x": ROW * 30})
     assert result.ready and not result.notes and operators(result.model) == operators(original)
 

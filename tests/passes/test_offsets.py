@@ -54,9 +54,9 @@ MASK = ("int64", 1, 32)
 @pytest.mark.parametrize(
     ("rule", "text"),
     [
-        (counts.count_in_floats, "n = ReduceSum(mask, one); y = Cast<to=1>(n)"),
-        (counts.count_in_floats, "n = ReduceSum(mask, one); c = Max(n, one); y = Cast<to=1>(c)"),
-        (counts.count_in_floats, "n = Mul(mask, other); y = Cast<to=1>(n)"),
+        (counts.sum_counts_in_floats, "n = ReduceSum(mask, one); y = Cast<to=1>(n)"),
+        (counts.sum_counts_in_floats, "n = ReduceSum(mask, one); c = Max(n, one); y = Cast<to=1>(c)"),
+        (counts.sum_counts_in_floats, "n = Mul(mask, other); y = Cast<to=1>(n)"),
         (counts.add_counts_in_floats, "n = Add(mask, other); y = Cast<to=1>(n)"),
         (counts.compare_counts_in_floats, "n = ReduceSum(mask, one); y = Less(places, n)"),
     ],

@@ -13,7 +13,7 @@ _SUMMING_OPS = ("CumSum", "ReduceSum")
 
 
 @rule("Cast", always=True)
-def count_in_floats(node: Node, op: Builder) -> Outcome:
+def sum_counts_in_floats(node: Node, op: Builder) -> Outcome:
     """float(sum(n)) is sum(float(n)), and likewise for products and extremes. Only past 2^24 does it round."""
     wide = node.x.made_by(*_ORDERING_OPS, *_SUMMING_OPS, "Mul")
     if wide is None or node.y.dtype != np.float32 or not _is_too_wide(node.x, op):

@@ -99,6 +99,17 @@ def scale_through_homogeneous(node: Node, op: Builder) -> Outcome:
     return [_scaled(op, z, scale) if z.dtype.kind == "f" else z for z in results]
 
 
+@rule("BatchNormalization", fixes="range")
+def scale_through_batch_norm(node: Node, op: Builder) -> Outcome:
+    """norm(s * z, gain, bias, mean) is t * norm(z, gain * s / t, bias / t, mean / s)."""
+    (z, scale), wanted = _as_scaled(op, node.x), _wanted_scale(op, node.y)
+    if scale == wanted == 1 or node.attr("training_mode"):
+        return None
+    gain, bias, mean, variance = node.inputs[1:]
+    parameters = [op.Mul(gain, scale / wanted), op.Div(bias, wanted), op.Div(mean, scale), variance]
+    return _scaled(op, op.like(node, [z, *parameters])[0], wanted)
+
+
 @rule("Log", fixes="range")
 def scale_into_logarithm(node: Node, op: Builder) -> Outcome:
     """log(s * z) is log(z) + log(s). A floor under z, which may now vanish, is put under the logarithm too."""
