@@ -16,7 +16,7 @@ CONSTANTS = {
     "b": weights(6),
     "mel": np.abs(weights(49, 8)),
     "gain": weights(49),
-    "variance": [1e8] * 6,
+    "variance": [6e4] * 6,
     "two": 2.0,
     "floor": 1e-10,
     "last": [-1],
