@@ -62,6 +62,8 @@ def deliver(request: Request, parts: Mapping[str, Model], reference: Reference, 
         compiled = trial.binary or compiled
         delivery.logs[toolchain.name] = trial.log
         delivery.verdicts.append(_with_log(trial, request.output))
+        if trial.verdict.verdict == "ruined" and toolchain.precision == "float16" and not half:
+            delivery.notes.append("With --half, the binary is slower, but needs no 8 bits.")
     if _wants_tflite(request):
         from graphfix.bundle.litert import try_litert  # LiteRT takes half a second to import
 

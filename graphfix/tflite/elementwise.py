@@ -6,7 +6,7 @@ import numpy as np
 
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
-from graphfix.tflite.grid import Grid
+from graphfix.tflite.grid import STEPS, Grid
 from graphfix.tflite.products import biased_product
 from graphfix.tflite.writer import (
     PIXELS,
@@ -68,9 +68,14 @@ def arithmetic(node: Node, w: Writer) -> Value:
         return fused
     if _in_8_bits(node, w):
         operands, grid = [w.quantized(x) for x in node.inputs], w.grid(node.y)
-        if all(x.grid and x.grid.scale < _MOST_CANCELLATION * grid.scale for x in operands):
+        if node.op == "Mul" or all(x.grid and _can_be_added(x.grid, grid) for x in operands):
             return w.apply(node.op.upper(), *operands, to=grid)
     return w.apply(node.op.upper(), *map(w.plain, node.inputs))
+
+
+def _can_be_added(operand: Grid, result: Grid) -> bool:
+    """Not if all of it falls within one step of the result, as attention's scores do beside a mask."""
+    return result.scale / STEPS < operand.scale < result.scale * _MOST_CANCELLATION
 
 
 @translates("Div")

@@ -134,6 +134,11 @@ def test_a_difference_that_cancels_does_not_abort_the_kernel():
     assert TFLite(to_tflite(load(proto), [sample]).content)(list(sample.values()))[0].tolist() == [[0, 0]]
 
 
+def test_a_mask_leaves_the_scores_their_levels():
+    mask = np.float32([0, 0, 0, 0, -3.4e38, -3.4e38])
+    operators_for("a = Add(x, mask); y = Softmax<axis=3>(a)", mask=mask)
+
+
 def test_a_reshape_that_could_be_overwritten_gets_a_copy():
     text = "a = Tanh(x); r = Reshape(a, s); y = Add(r, k); z = Mul(a, k)"
     assert operators_for(text, s=[1, 144], k=0.5) == ["TANH", "STRIDED_SLICE", "RESHAPE", "ADD", "MUL"]
