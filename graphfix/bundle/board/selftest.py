@@ -27,8 +27,10 @@ def distance(expected: list[Any], got: list[Any]) -> float:
     if wanted.dtype.kind != "f":
         return float(np.mean(wanted != found)) if wanted.size else 0.0
     finite = np.isfinite(wanted)
+    if not finite.any():
+        return 0.0
     wanted, found = wanted[finite].astype(np.float64), found[finite]
-    return float(np.sqrt(np.mean((found - wanted) ** 2)) / (wanted.std() or 1)) if wanted.size else 0.0
+    return float(np.sqrt(np.mean((found - wanted) ** 2)) / (wanted.std() or abs(wanted[0]) or 1))
 
 
 def _milliseconds(work: Callable[[], object]) -> float:
@@ -56,7 +58,7 @@ def main() -> int:
         print("{name!r}: off by {:.1%}; simulated {simulated:.1%}, allowed {allowed:.1%}".format(error, **check))
     npu, whole = _milliseconds(lambda: model.run_npu(traces[0])), _milliseconds(lambda: model(inputs[0]))
     print(f"One input takes {whole:.1f} ms, and the NPU's part alone {npu:.1f} ms.")
-    print(f"The runtime {model.runtime!r} {'agrees' if agrees else 'DOES NOT AGREE'}, on {len(cases)} inputs.")
+    print(f"The runtime {model.runtime!r} {'agrees' if agrees else 'DOES NOT AGREE'}, on {len(cases)} of the samples.")
     return 0 if agrees else 1
 
 
