@@ -13,9 +13,10 @@ from graphfix.files.model import Model
 from graphfix.files.save import staging
 from graphfix.jobs.request import Request
 from graphfix.records.vendors import VendorVerdict
-from graphfix.vendors.choice import board_of, is_tflite
+from graphfix.vendors.choice import board_of, bundles_tflite, is_tflite, needs_compiler
 from graphfix.vendors.scoring import Scorer
 from graphfix.vendors.session import Session
+from graphfix.vendors.toolchains import Toolchain
 from graphfix.vendors.trial import Binary, Trial, try_toolchain
 from graphfix.verify.reference import Reference
 
@@ -47,22 +48,13 @@ def deliver(request: Request, parts: Mapping[str, Model], reference: Reference, 
     delivery = Delivery()
     if not request.toolchains and not request.binary and not request.bundle:
         return delivery
-    scorer, board = Scorer(parts, reference), board_of(request.target)
-    bundles_tflite = _bundles_tflite(request)
-    compiles = bool(request.binary and not is_tflite(request.binary)) or bool(request.bundle and not bundles_tflite)
-    half, required = request.half or reference.is_seeded, request.quantize or bool(request.binary or request.bundle)
-
-    compiled = tflite = None
+    scorer, compiled, tflite = Scorer(parts, reference), None, None
     for toolchain in request.toolchains:
-        with Session(toolchain, request.target.chip, half, wants_grids=compiles) as session:
-            trial = try_toolchain(session, scorer, origins, required, request.progress)
-        if compiles and toolchain.binary_suffix and trial.verdict.verdict == "ok" and not trial.binary:
-            verdict = replace(trial.verdict, verdict="rejected", stage="compile", cause="it wrote no binary")
-            trial = replace(trial, verdict=verdict)
+        trial = _ask(toolchain, request, scorer, origins)
         compiled = trial.binary or compiled
         delivery.logs[toolchain.name] = trial.log
         delivery.verdicts.append(_with_log(trial, request.output))
-        if trial.verdict.verdict == "ruined" and toolchain.precision == "float16" and not half:
+        if trial.verdict.verdict == "ruined" and toolchain.precision == "float16" and not request.half:
             delivery.notes.append("With --half, the binary is slower, but needs no 8 bits.")
     if _wants_tflite(request):
         from graphfix.bundle.litert import try_litert  # LiteRT takes half a second to import
@@ -74,7 +66,8 @@ def deliver(request: Request, parts: Mapping[str, Model], reference: Reference, 
     if any(verdict.verdict != "ok" for verdict in delivery.verdicts):
         delivery.notes += _not_written(request)
         return delivery
-    if request.bundle and board and (binary := tflite if bundles_tflite else compiled):
+    board = board_of(request.target)
+    if request.bundle and board and (binary := tflite if board.takes_tflite else compiled):
         request.progress("writing the bundle")
         with staged_bundle(request.bundle, request.original.files) as folder:
             write_bundle(folder, board, request.target.chip, scorer, binary, request.image)
@@ -84,12 +77,21 @@ def deliver(request: Request, parts: Mapping[str, Model], reference: Reference, 
     return delivery
 
 
-def _bundles_tflite(request: Request) -> bool:
-    return bool(request.bundle and (board := board_of(request.target)) and board.takes_tflite)
+def _ask(toolchain: Toolchain, request: Request, scorer: Scorer, origins: Mapping[str, str]) -> Trial:
+    """Without the user's samples there is nothing to calibrate on, so one that has half precision keeps to it."""
+    compiles = needs_compiler(request.target, request.binary, request.bundle)
+    half = request.half or scorer.reference.is_seeded
+    required = request.quantize or bool(request.binary or request.bundle)
+    with Session(toolchain, request.target.chip, half, wants_grids=compiles) as session:
+        trial = try_toolchain(session, scorer, origins, required, request.progress)
+    if compiles and toolchain.binary_suffix and trial.verdict.verdict == "ok" and not trial.binary:
+        verdict = replace(trial.verdict, verdict="rejected", stage="compile", cause="it wrote no binary")
+        return replace(trial, verdict=verdict)
+    return trial
 
 
 def _wants_tflite(request: Request) -> bool:
-    return is_tflite(request.binary) or _bundles_tflite(request)
+    return is_tflite(request.binary) or bundles_tflite(request.target, request.bundle)
 
 
 def _not_written(request: Request) -> list[str]:

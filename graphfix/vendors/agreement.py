@@ -10,10 +10,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import helper
 
-from graphfix.files.inputs import Sample
+from graphfix.errors import Unrunnable
+from graphfix.files.inputs import Sample, input_shapes
 from graphfix.files.model import Model, copy_without
 from graphfix.files.weights import Array
-from graphfix.ir.runtime import run_model
+from graphfix.ir.evaluate import stream
+from graphfix.ir.importer import import_graph
+from graphfix.ir.node import Node
+from graphfix.ir.runtime import Value, run_model, run_node
+from graphfix.verify.activations import Activations
 
 # A simulator's own rounding may flip a near-tie here and there.
 _MOST_OFF = 1e-3
@@ -22,6 +27,9 @@ _ROUNDINGS = 4
 _GAP = 16
 _FEWEST_IN_A_GROUP = 3
 _FEWEST_IN_A_SLICE = 8
+_DEVIATIONS = 6
+# Of the size of normal noise, in deviations. The quietest values speak for a group, so that boxes excuse no score.
+_FIRST_DECILE = 0.126
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ def agreement(model: Model, sample: Sample, simulated: Sequence[Array], toleranc
     expected = run_model(model, sample)
     precise_model = _with_precise_sigmoids(model)
     precise = run_model(precise_model, sample) if precise_model else expected
+    rounded = _run_rounded(model, sample, precision) if precision != "float32" else {}
     results, order = [], []
     for (name, want), index in zip(expected.items(), matched(list(expected.values()), simulated), strict=True):
         if index is None:
@@ -48,7 +57,8 @@ def agreement(model: Model, sample: Sample, simulated: Sequence[Array], toleranc
         nearer, have = want, np.asarray(simulated[index], np.float64).reshape(want.shape)
         if want is not precise[name]:
             nearer = np.where(_gaps(precise[name], have) < _gaps(want, have), precise[name], want)
-        results.append(compare_output(name, nearer, have, tolerance, precision))
+        noise = _gaps(want, rounded[name]) if name in rounded and rounded[name].shape == want.shape else None
+        results.append(compare_output(name, nearer, have, tolerance, precision, noise))
     return Agreement(
         max((result.error for result in results), default=0.0),
         sum(result.outliers for result in results),
@@ -57,20 +67,27 @@ def agreement(model: Model, sample: Sample, simulated: Sequence[Array], toleranc
     )
 
 
-def compare_output(name: str, want: Array, have: Array, tolerance: float, precision: str) -> Agreement:
+def compare_output(
+    name: str, want: Array, have: Array, tolerance: float, precision: str, noise: Array | None = None
+) -> Agreement:
+    """`noise` is how far the precision alone moves each value. Errors like that are counted, but are no fault."""
     if not want.size:
         return Agreement()
     gaps = _gaps(want, have)
+    explained: Array | float = 0.0
     if want.dtype.kind == "f":
-        errors, groups = _relative(gaps, np.abs(np.nan_to_num(want.astype(np.float64), posinf=0, neginf=0)), precision)
+        sizes = np.abs(np.nan_to_num(want.astype(np.float64), posinf=0, neginf=0))
+        errors, groups = _relative(gaps, sizes, precision)
+        if noise is not None:
+            explained = _explained(noise, sizes, groups, tolerance)
     else:
         errors, groups = np.where(gaps, np.inf, 0), np.zeros(want.shape, int)
     off = errors > tolerance
-    fault = ""
-    if any(off[groups == group].mean() > _MOST_OFF for group in np.unique(groups[off])):
-        worst = errors.argmax()
+    wrong, fault = off & (gaps > explained), ""
+    if any(wrong[groups == group].mean() > _MOST_OFF for group in np.unique(groups[wrong])):
+        worst = np.where(wrong, errors, 0).argmax()
         fault = (
-            f"{off.sum():,} of the {off.size:,} values of {name!r} are off, "
+            f"{wrong.sum():,} of the {off.size:,} values of {name!r} are off, "
             f"at worst {have.flat[worst]:.6g} in place of {float(want.flat[worst]):.6g}"
         )
     return Agreement(float(errors.max()), int(off.sum()), fault)
@@ -111,6 +128,34 @@ def _relative(gaps: Array, sizes: Array, precision: str) -> tuple[Array, Array]:
     typical = np.array([np.quantile(group, quantile, method="lower") if len(group) else 1e-3 for group in members])
     scale = typical[groups] if slices is None else np.minimum(typical[groups], slices)
     return np.maximum(gaps - floor, 0) / (sizes + scale), groups
+
+
+def _explained(noise: Array, sizes: Array, groups: Array, tolerance: float) -> Array:
+    """A few deviations of the noise in values like each, but never more than the tolerance of their typical size."""
+    noise, most = np.nan_to_num(noise, posinf=0), np.zeros(sizes.shape)
+    for group in np.unique(groups[sizes > 0]):
+        members = (groups == group) & (sizes > 0)
+        deviation = np.quantile(noise[members], 0.1, method="lower") / _FIRST_DECILE
+        most[groups == group] = min(_DEVIATIONS * deviation, tolerance * np.median(sizes[members]))
+    slices = _slice_means(noise, 0)
+    return most if slices is None else np.minimum(most, _DEVIATIONS * slices)
+
+
+def _run_rounded(model: Model, sample: Sample, precision: str) -> dict[str, Array]:
+    """With every float operand rounded to this precision, which adds up through the layers."""
+
+    @np.errstate(over="ignore")
+    def rounded(x: Value | None) -> Value | None:
+        return x.astype(precision).astype(x.dtype) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
+
+    def run(node: Node, operands: Sequence[Value | None]) -> list[Value]:
+        return run_node(node, [rounded(x) for x in operands])
+
+    graph = import_graph(model, input_shapes(model, {}, ()))
+    try:
+        return {y.name: value for y, value in stream(graph.nodes, Activations(graph, sample).of, run) if y.is_output}
+    except Unrunnable:
+        return {}
 
 
 def _by_size(ordered: Array) -> list[Array]:

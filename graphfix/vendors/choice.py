@@ -19,26 +19,34 @@ def is_tflite(binary: Path | None) -> bool:
     return binary is not None and binary.suffix.lower() == TFLITE
 
 
+def bundles_tflite(target: Target, bundle: Path | None) -> bool:
+    return bundle is not None and (board := board_of(target)) is not None and board.takes_tflite
+
+
+def needs_compiler(target: Target, binary: Path | None, bundle: Path | None) -> bool:
+    """A .tflite needs none."""
+    return bool(binary and not is_tflite(binary)) or bool(bundle and not bundles_tflite(target, bundle))
+
+
 def toolchains_for(
     target: Target, vendor: bool | str | Iterable[str], binary: Path | None, bundle: Path | None
 ) -> list[Toolchain]:
-    """Those that the user asked for, and the one that compiles the binary. A .tflite needs none."""
+    """Those that the user asked for, and the one that compiles the binary."""
     if not vendor and not binary and not bundle:
         return []
     board = board_of(target)
     if bundle and not board:
         raise InputError(f"graphfix knows no runtime for the boards of {target.name}, so it cannot write a bundle.")
-    takes_tflite = board is not None and board.takes_tflite
-    if binary:
-        _check_binary(binary, target, takes_tflite)
-    compiles = bool(binary and not is_tflite(binary)) or bool(bundle and not takes_tflite)
+    if binary and not (is_tflite(binary) and board and board.takes_tflite):
+        _check_binary(binary, target)
+    compiles = needs_compiler(target, binary, bundle)
     return choose_toolchains(target, vendor, compiles) if vendor or compiles else []
 
 
-def _check_binary(binary: Path, target: Target, takes_tflite: bool) -> None:
+def _check_binary(binary: Path, target: Target) -> None:
     compiler = next((found for found in map(toolchain_named, target.toolchains) if found.binary_suffix), None)
-    if is_tflite(binary) and takes_tflite:
-        return
+    if not compiler and is_tflite(binary):
+        raise InputError(f"graphfix knows no TFLite delegate for {target.name}, so it cannot write {binary}.")
     if compiler and (reason := compiler.unloadable(target.chip)):
         raise InputError(f"Cannot write {binary} for {target.name}. {reason}")
     if compiler and binary.suffix.lower() in {TFLITE, ".nb", ".rknn"} - {compiler.binary_suffix}:

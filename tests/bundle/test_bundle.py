@@ -294,7 +294,7 @@ def test_a_tflite_comes_with_its_ports_and_its_figures(tmp_path):
 def test_a_file_that_8_bits_ruin_is_not_written(tmp_path):
     """The profile claims not to quantize, so only the check of the file can tell."""
     target = profile(tmp_path, 'opset = 11\ntoolchains = ["acuity-6.6"]')
-    proto = model("a = Add(x, k); y = Sub(a, k)", opset=11, x=(1, 64), k=weights(64) * 1e3)
+    proto = model("a = Mul(x, k); y = Div(a, k)", opset=11, x=(1, 64), k=1000 ** weights(64))
     (tmp_path / "m.tflite").write_text("earlier")
     options = {"passes": [], "binary": tmp_path / "m.tflite", "bundle": tmp_path / "bundle"}
     result = graphfix.run(proto, target, inputs={"x": weights(8, 1, 64)}, **options)
@@ -318,6 +318,7 @@ def test_an_operator_that_the_delegate_lacks_is_named_with_a_way_out(tmp_path):
     [
         ({"binary": "m.nb"}, "newer .nb format.*--binary FILE.tflite.*--bundle FOLDER"),
         ({"binary": "m.tflite", "target": "rk3588"}, "Name a .rknn file"),
+        ({"binary": "m.tflite", "target": "jetson"}, "no TFLite delegate for jetson"),
         ({"bundle": "b", "target": "jetson"}, "no runtime for the boards of jetson"),
     ],
 )

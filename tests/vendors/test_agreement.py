@@ -70,3 +70,26 @@ def test_a_precise_sigmoid_tail_passes_and_a_wrong_one_fails(text, after):
 def test_a_missing_output_is_named():
     loaded = load(model("y = Relu(x); z = Neg(x)", x=(1, 3)))
     assert "'z'" in agreement(loaded, {"x": np.ones((1, 3), "f")}, [np.ones(3)], *PRECISIONS[0]).fault
+
+
+def test_the_noise_that_half_precision_must_make_passes_and_no_more():
+    x, w, shift = normal(1, 64), normal(64, 1000, seed=1), np.float32(40)
+    loaded = load(model("a = Add(x, k); b = Sub(a, k); y = MatMul(b, w)", opset=11, x=x.shape, k=shift, w=w))
+    in_half = ((np.float16(x + shift) - np.float16(shift)) @ w).astype(float)
+    assert compare_output("y", x @ w, in_half, *PRECISIONS[1]).fault
+    found = agreement(loaded, {"x": x}, [in_half], *PRECISIONS[1])
+    assert not found.fault and found.outliers
+    assert agreement(loaded, {"x": x}, [in_half + normal(1, 1000, seed=2) / 2], *PRECISIONS[1]).fault
+    assert agreement(loaded, {"x": x}, [in_half], *PRECISIONS[0]).fault
+
+
+def test_noise_as_large_as_the_values_excuses_nothing():
+    x, shift = normal(1, 1000), np.float32(2000)
+    loaded = load(model("a = Add(x, k); y = Sub(a, k)", opset=11, x=x.shape, k=shift))
+    assert agreement(loaded, {"x": x}, [np.float16(x + shift) - shift], *PRECISIONS[1]).fault
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_the_noise_of_boxes_excuses_no_score(rows):
+    want = np.abs(weights(rows, 6)) * np.float32([600, 600, 80, 80, 0.02, 1])
+    assert compare_output("y", want, want * [1, 1, 1, 1, 1.5, 1], *PRECISIONS[1], noise=want * 1e-3).fault
