@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from graphfix.explore import summary as summary
     from graphfix.ir.bounds import bounds as bounds
     from graphfix.ir.bounds import fits as fits
+    from graphfix.ir.layers import Layer as Layer
     from graphfix.ir.node import Node as Node
     from graphfix.ir.tensor import Tensor as Tensor
     from graphfix.results import Check as Check
@@ -43,6 +44,7 @@ _MODULES = {
     "explore": ("draw", "netron", "summary"),
     "ir.bounds": ("bounds", "fits"),
     "rewrite.builder": ("Builder",),
+    "ir.layers": ("Layer",),
     "ir.node": ("Node",),
     "ir.tensor": ("Tensor",),
     "results": ("Check", "Comparison", "Result"),

@@ -171,7 +171,7 @@ def compare(
     original, other = opened.models
     sources = [*original.files, *other.files]
     check_destinations(_report_files(report), sources)
-    comparison = jobs.compare(original, other, opened.shapes, opened.samples)
+    comparison = jobs.compare(original, other, opened.shapes, opened.samples, progress)
     comparison.notes[:0] = opened.notes
     _finish(comparison, report, sources)
     return comparison

@@ -13,11 +13,13 @@ from graphfix.errors import InputError
 from graphfix.files.destinations import destination
 from graphfix.files.model import Model
 from graphfix.files.parts import staged_parts
+from graphfix.ir.seeds import seeded
 from graphfix.records import findings
 from graphfix.reports.reportable import Reportable
 from graphfix.targets.profile import Target
 from graphfix.verify.models import compare_with
-from graphfix.verify.reference import Reference
+from graphfix.verify.reference import Reference, Subject
+from graphfix.verify.tolerance import EXACT, Gap
 
 
 class Comparison(Reportable, findings.Comparison):
@@ -57,6 +59,9 @@ class Result(Reportable, findings.Run):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, once the written file has been verified. Until then, nothing at `path` changes."""
+        if self.inexact:
+            self.sparing(save_unchanged(self.parts, self.reference, destination(path)))
+            return
         comparison, written = save_verified(self.parts, self.reference, destination(path))
         if not written:
             raise InputError(f"{path} was not written. {comparison.verdict}")
@@ -74,3 +79,14 @@ def save_verified(
     with staged_parts(parts, path, reference.model.files) as staged:
         comparison = compare_with(reference, staged.load(), every_rewrite_checked=True, progress=progress)
         return comparison, staged.commit() if comparison.equivalent else []
+
+
+def save_unchanged(parts: dict[str, Model], reference: Reference, path: Path) -> list[Path]:
+    """For parts that have been judged already. The files go in place only if they give the very same outputs."""
+    sample = reference.samples[0]
+    expected = Subject(seeded(list(parts.values()), like=reference.model), reference.shapes).run(sample)
+    with staged_parts(parts, path, reference.model.files) as staged:
+        actual = Subject(seeded(staged.load(), like=reference.model), reference.shapes, as_it_stands=True).run(sample)
+        if not all(Gap(value, actual[name], EXACT).closed for name, value in expected.items()):
+            raise InputError(f"{path} was not written, as the file does not give the model's outputs.")
+        return staged.commit()

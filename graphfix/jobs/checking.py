@@ -1,6 +1,6 @@
 """The two jobs that write no model: a check against a target, and a comparison with another model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from graphfix.files.inputs import Sample
@@ -8,6 +8,7 @@ from graphfix.files.model import Model
 from graphfix.ir.importer import import_graph
 from graphfix.ir.part import Part
 from graphfix.jobs.advice import advised_blockers
+from graphfix.jobs.quantizing import Unmeasured, fit_exactly
 from graphfix.jobs.request import Request
 from graphfix.jobs.rescaling import rescale
 from graphfix.records.blockers import Blocker
@@ -27,7 +28,8 @@ from graphfix.verify.stand_ins import WithStandIns, stand_ins_for
 def check(request: Request) -> Check:
     target, passes = request.target, request.passes
     graph = import_graph(request.original, request.shapes)
-    rewriter = Rewriter(graph, target)
+    rewriter = Rewriter(graph, target, request.progress)
+    user_ops = {node.name: node.op for node in graph.nodes}
 
     def refused() -> dict[str, Blocker]:
         return {b.node: b for b in blockers_of(Part(graph.nodes, graph.inputs, graph.outputs), rewriter)}
@@ -50,9 +52,20 @@ def check(request: Request) -> Check:
         if blocker.node not in lasting:
             name = rewriter.journal.fixed_by.get(blocker.node, UPGRADE.name)
             fixed.append(replace(blocker, fixed_by=name, advice=f"The pass {name} fixes it."))
-    return Check(target, [*file_blockers(request.original, target), *fixed, *lasting.values()], list(mixing.values()))
+    blockers = [*file_blockers(request.original, target), *fixed, *lasting.values()]
+    measured = fit_exactly(request, rewriter, samples, list(lasting.values()), mixing, user_ops)
+    if isinstance(measured, Unmeasured):
+        return Check(target, blockers, list(mixing.values()), how_to_check=measured.how_to_check)
+    record = replace(measured.record, after=None) if measured.backfired else measured.record
+    return Check(target, blockers, list(mixing.values()), quantization=measured.advised(record))
 
 
-def compare(first: Model, second: Model, shapes: Mapping[str, tuple[int, ...]], given: Sequence[Sample]) -> Comparison:
+def compare(
+    first: Model,
+    second: Model,
+    shapes: Mapping[str, tuple[int, ...]],
+    given: Sequence[Sample],
+    progress: Callable[[str], None],
+) -> Comparison:
     reference = Reference(first, import_graph(first, shapes), given, thorough=True)
-    return Comparison(**vars(compare_with(reference, [second], every_rewrite_checked=False)))
+    return Comparison(**vars(compare_with(reference, [second], every_rewrite_checked=False, progress=progress)))

@@ -2,33 +2,31 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from graphfix.errors import InputError, Unrunnable, unknown
+from graphfix.errors import InputError, unknown
 from graphfix.files.model import Model
 from graphfix.ir.bodies import nested
 from graphfix.ir.graph import Graph
 from graphfix.ir.importer import import_graph
 from graphfix.ir.node import Node
-from graphfix.ir.tensor import OPEN, Variable
 from graphfix.jobs.placing import place
+from graphfix.jobs.quantizing import Measured, Unmeasured, fit_exactly
 from graphfix.jobs.request import Request
 from graphfix.jobs.rescaling import rescale
 from graphfix.records.blockers import Blocker, MixedScale
 from graphfix.records.rewrites import PortChange, Rewrite, Step, Undone
 from graphfix.records.split import Split
 from graphfix.rewrite.fitting import rewrite_and_fit
-from graphfix.rewrite.fixpoint import repair, sweep_with_bodies
+from graphfix.rewrite.fixpoint import repair
 from graphfix.rewrite.journal import Edit, Journal
-from graphfix.rewrite.opset import drop_branch_that_cannot_run, encoding, writable_opset
+from graphfix.rewrite.opset import drop_branch_that_cannot_run
 from graphfix.rewrite.pipeline import installed_rules
 from graphfix.rewrite.rewriter import Rewriter
 from graphfix.rewrite.rule import Pass
-from graphfix.split.parts import export_parts
+from graphfix.split.parts import restated_parts
 from graphfix.split.ranges import mixed_scales
-from graphfix.verify.activations import Activations
 from graphfix.verify.reference import Reference
 
 HELD_SAMPLES = 4
@@ -53,6 +51,7 @@ class Draft:
     operators_before: dict[str, int]
     operators_after: dict[str, int]
     mixed_scales: list[MixedScale]
+    eight_bits: Measured | Unmeasured
     notes: list[str]
 
 
@@ -67,6 +66,7 @@ def draft(
     target, passes = request.target, request.passes
     graph = import_graph(request.original, request.shapes)
     operators_before = _operators(graph.nodes)
+    user_ops = {node.name: node.op for node in graph.nodes}
     _pin(graph, request.cuts)
     rewriter = Rewriter(graph, target, request.progress)
     repaired = repair(rewriter, passes)
@@ -90,11 +90,9 @@ def draft(
 
     mixing = dict(mixed_scales(graph, statistics)) if target.quantizes else {}
     placement = place(request, rewriter, mixing)
-    roles, notes = placement.roles, placement.notes
-    opsets = _restate(rewriter, roles)
-    assert rewriter.samples
-    _rank_ports(graph, rewriter.samples[0])
-    parts = export_parts(graph, target, opsets)
+    roles, notes = list(placement.roles), placement.notes
+    eight_bits = fit_exactly(request, rewriter, reference.samples, placement.blockers, mixing, user_ops)
+    parts = restated_parts(rewriter, roles)
 
     journal = rewriter.journal
     notes += [*_idle_rules(passes, journal, vetoed), *journal.notes]
@@ -118,30 +116,9 @@ def draft(
         operators_before=operators_before,
         operators_after=_operators(graph.nodes),
         mixed_scales=[replace(found, on_host=node.role != "npu") for node, found in mixing.items()],
+        eight_bits=eight_bits,
         notes=notes,
     )
-
-
-def _restate(rewriter: Rewriter, roles: Mapping[str, Sequence[Node]]) -> dict[str, int]:
-    """Brings each part to the target's opset, or the nearest one that can express all its nodes. Returns those."""
-    graph, wanted = rewriter.graph, rewriter.target.opset
-    opsets = {role: writable_opset(graph, nodes, wanted) for role, nodes in roles.items()}
-    for role, nodes in roles.items():
-        for node in nested(nodes):
-            node.role = role
-    sweep_with_bodies(rewriter, encoding(lambda node: opsets[node.role]))
-    return opsets
-
-
-def _rank_ports(graph: Graph, sample: Activations) -> None:
-    """ONNX wants a type and a rank for each port. Where inference has found none, the sample shows them."""
-    for node in graph.nodes:
-        for y in node.outputs:
-            is_port = y.is_output or any(reader.role != node.role for reader in y.consumers)
-            if is_port and not y.ranked and not y.container and isinstance(y, Variable):
-                with suppress(Unrunnable):
-                    value = sample.of(y)
-                    y.set_type(value.dtype, (OPEN,) * value.ndim)
 
 
 def _idle_rules(passes: Sequence[Pass], journal: Journal, vetoed: Collection[Edit]) -> list[str]:

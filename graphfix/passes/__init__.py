@@ -45,6 +45,7 @@ from .lower import (
     softmax,
     spectral,
 )
+from .quantize import equalize, masks, regroup
 from .simplify import chains, cleanup, fold, guards, loops, repair, variance
 from .tune import affine, algebra, camera, engines, fused, hoist, layout, pointwise, strides, subpixel
 
@@ -97,4 +98,6 @@ PASSES = [
     Pass.of(fused, optional=True),
     Pass.of(engines, strides, optional=True),
     Pass.of(constants),
+    Pass.of(masks, for_8_bits=True),
+    Pass.of(equalize, regroup, for_8_bits=True, equalizes=True),
 ]

@@ -64,6 +64,7 @@ class Acceptance:
             strict=meets(CANCELLATION),
             gives_up_float64=self._gives_up_float64(proposal),
             trusts_finite=rule in self._installed,
+            samples_only=rule.samples_only,
         )
         try:
             check.run(samples)
@@ -84,7 +85,9 @@ class Acceptance:
                 f"{self._target.name} leaves no exact form, so a value on a step's boundary may fall otherwise",
                 proposal,
             )
-        if not check.stressed:
+        if rule.assumes:
+            self._remark(rule.assumes, proposal)
+        if not check.stressed and not rule.samples_only:
             self._remark("No stress value could be tried, so a rewrite was checked on the samples alone", proposal)
         return check.error
 

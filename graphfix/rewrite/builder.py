@@ -20,6 +20,7 @@ from graphfix.ir.node import Node
 from graphfix.ir.reader import captured_names
 from graphfix.ir.schemas import WORKING_OPSET, Schema, plain_value, schema_of
 from graphfix.ir.tensor import Constant, Tensor, Variable, absent
+from graphfix.rewrite.equalization import Equalization
 from graphfix.targets.profile import Target
 from graphfix.verify.statistics import ActivationStatistics, Statistics
 
@@ -35,9 +36,15 @@ class Builder:
     """
 
     def __init__(
-        self, graph: Graph, node: Node, target: Target, statistics: ActivationStatistics | None = None
+        self,
+        graph: Graph,
+        node: Node,
+        target: Target,
+        statistics: ActivationStatistics | None = None,
+        equalization: Equalization | None = None,
     ) -> None:
         self.target = target
+        self.equalization = equalization or Equalization()
         self.emitted: list[Node] = []
         self._graph, self._origin, self._statistics = graph, node.origin, statistics
 

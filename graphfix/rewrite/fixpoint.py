@@ -25,6 +25,7 @@ def run_to_fixpoint(rewriter: Rewriter, passes: Sequence[Pass]) -> None:
     graph = rewriter.graph
     rewriter.journal.removed("dead nodes", graph.remove_unused(graph.nodes))
     graph.sort()
+    passes = [step for step in passes if not step.for_8_bits]
     # Passes that read any opset go first, as the nodes that they remove need no upgrade.
     early = [step for step in passes if step.any_opset]
     ordered = [*early, UPGRADE, *(step for step in passes if step not in early)]

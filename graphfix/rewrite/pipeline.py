@@ -24,7 +24,9 @@ def list_passes(target: TargetLike | None = None) -> list[Pass]:
         raise InputError("graphfix finds its passes only when it is installed. In its folder, run: pip install -e .")
     if target is None:
         return installed
-    optimize = [_named(name, installed) for name in load_target(target).optimize]
+    target = load_target(target)
+    optimize = [_named(name, installed) for name in target.optimize]
+    installed = [step for step in installed if target.quantizes or not step.for_8_bits]
     return [step for step in installed if not step.optional or step in optimize]
 
 

@@ -14,6 +14,7 @@ from graphfix.ir.node import Body, Node
 from graphfix.ir.tensor import Tensor
 from graphfix.rewrite.acceptance import Acceptance
 from graphfix.rewrite.builder import Builder
+from graphfix.rewrite.equalization import Equalization
 from graphfix.rewrite.journal import Edit, Journal
 from graphfix.rewrite.opset import UPGRADE
 from graphfix.rewrite.policy import Policy, first_legal
@@ -46,6 +47,7 @@ class Rewriter:
         self._given: Sequence[Sample] = ()
         """All of the user's samples."""
         self._statistics: ActivationStatistics | None = None
+        self.equalization = Equalization()
         self.vetoed: Collection[Edit] = ()
         self.budget = math.inf
         """How many edits may be made. With fewer and fewer, the one that spoils the whole can be found."""
@@ -160,7 +162,7 @@ class Rewriter:
     def _attempt(self, rule: Rule, node: Node, step: Pass) -> list[Node] | None:
         """Returns the new nodes, if one of the rule's forms was accepted."""
         try:
-            op = Builder(self.graph, node, self.target, self._statistics)
+            op = Builder(self.graph, node, self.target, self._statistics, self.equalization)
             with closing(proposals(rule, node, op)) as offered:
                 accepted = self._first_accepted(self._policy(offered, self.target) if rule.yields else offered, step)
         except (InputError, OSError, MemoryError):

@@ -31,6 +31,8 @@ class Rule:
     fixes: str = ""
     open_shapes: bool = False
     any_opset: bool = False
+    assumes: str = ""
+    samples_only: bool = False
 
     @property
     def name(self) -> str:
@@ -52,7 +54,13 @@ class Rule:
 
 
 def rule(
-    *ops: str, always: bool = False, fixes: str = "", open_shapes: bool = False, any_opset: bool = False
+    *ops: str,
+    always: bool = False,
+    fixes: str = "",
+    open_shapes: bool = False,
+    any_opset: bool = False,
+    assumes: str = "",
+    samples_only: bool = False,
 ) -> Callable[[RuleFunction], Rule]:
     """Makes a function the rule for these operators, or for all if none is named.
 
@@ -60,6 +68,8 @@ def rule(
     With `always` it runs on any node, but in an installed pass it may not turn legal nodes into refused ones. It sees
     only valid nodes of the working opset with fixed shapes, unless `any_opset` or `open_shapes` lets the others in.
     An operator of another domain is named with it, as in "com.microsoft.Gelu", and reaches no other rule.
+    `assumes` is a condition on the data, which the run tells the user of. If stress values would break it, the rule is
+    checked on the `samples_only`.
     """
     for op in ops:
         if not isinstance(op, str):
@@ -67,9 +77,11 @@ def rule(
         if "." not in op and not onnx.defs.has(op) and ("", op) not in kernels():
             standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
             raise unknown("operator", op, standard | {f"{domain}.{name}" for domain, name in kernels() if domain})
+    if samples_only and not assumes:
+        raise TypeError("A rule that is checked on the samples only must say what it assumes.")
     if not all(map(onnx.defs.has, ops)):  # only ONNX's own operators are brought to the working opset
         any_opset = True
-    return lambda function: Rule(function, frozenset(ops), always, fixes, open_shapes, any_opset)
+    return lambda function: Rule(function, frozenset(ops), always, fixes, open_shapes, any_opset, assumes, samples_only)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +95,10 @@ class Pass:
     """Whether it runs only where the target's profile lists it under `optimize`."""
     port_type: Callable[[Tensor, Target], np.dtype[Any] | None] | None = None
     """Chooses another element type for one of the graph's inputs or outputs."""
+    for_8_bits: bool = False
+    """Whether it runs after all others, on a target that quantizes, and only with real inputs."""
+    equalizes: bool = False
+    """Whether its rules read `op.equalization`, which is worked out before it runs."""
     _by_op: dict[str, list[Rule]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod

@@ -16,6 +16,7 @@ from graphfix.files.model import dtype_of
 from graphfix.ir.schemas import WORKING_OPSET
 from graphfix.plugins import offered
 from graphfix.records.findings import EVIDENCE
+from graphfix.targets.arithmetic import Arithmetic
 from graphfix.targets.conditions import Condition
 from graphfix.targets.profile import Limit, Target
 from graphfix.targets.tuning import Tuning
@@ -31,11 +32,13 @@ _KEYS = {
     **dict.fromkeys(("operators", "types", "forbid", "allow", "optimize", "toolchains", "share_constants"), list),
     **dict.fromkeys(("static_shapes", "shared_batch", "quantizes", "half_precision"), bool),
     **dict.fromkeys(("unused_inputs", "constant_outputs"), bool),
+    "arithmetic": dict,
     "tuning": dict,
     "sources": dict,
     "limits": dict,
 }
 _LIMIT_KEYS = {"ops": list, "when": str, "why": str, "source": str}
+_ARITHMETIC_KEYS = {key: bool if kind is bool else list for key, kind in get_type_hints(Arithmetic).items()}
 _TUNING_KEYS = get_type_hints(Tuning)
 _KINDS = {
     int: "a whole number",
@@ -149,6 +152,7 @@ def _target(table: dict[str, Any], base: Target | None, path: Path) -> Target:
         types=frozenset(map(_dtype, table["types"])) if "types" in table else base.types,
         limits=tuple(limits.values()),
         optimize=tuple(table.get("optimize", base.optimize)),
+        arithmetic=_arithmetic(table.get("arithmetic", {}), base.arithmetic),
         tuning=_tuning(table.get("tuning", {}), base.tuning),
         toolchains=tuple(table.get("toolchains", base.toolchains)),
         share_constants=_operators(table["share_constants"]) if "share_constants" in table else base.share_constants,
@@ -170,6 +174,15 @@ def _tuning(table: dict[str, Any], base: Tuning) -> Tuning:
         if _TUNING_KEYS[key] is int and value < 1:
             raise InputError(f"tuning.{key} must be 1 or more.")
     return replace(base, **table)
+
+
+def _arithmetic(table: dict[str, Any], base: Arithmetic) -> Arithmetic:
+    _check_table(table, _ARITHMETIC_KEYS, "arithmetic.")
+    given = dict(table)
+    for key in table.keys() & {"fuses", "layers_apply"}:
+        given[key] = tuple(" ".join(run.split()) for run in table[key] if run.strip())
+        _operators([name for run in given[key] for name in run.split() if name != "Relu6"])
+    return replace(base, **given)
 
 
 def _without(limit: Limit, allowed: frozenset[str]) -> Limit | None:

@@ -14,6 +14,7 @@ from graphfix.ir.bodies import nested
 from graphfix.ir.node import Node
 from graphfix.ir.opsets import restate
 from graphfix.ir.tensor import UNKNOWN_TYPE, Constant, Tensor
+from graphfix.targets.arithmetic import Arithmetic
 from graphfix.targets.conditions import Condition
 from graphfix.targets.tuning import Tuning
 
@@ -48,6 +49,7 @@ class Target:
     static_shapes: bool = True
     shared_batch: bool = False
     quantizes: bool = False
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
     half_precision: bool = False
     """Whether its floats are float16, where it does not quantize."""
     unused_inputs: bool = True

@@ -11,14 +11,13 @@ from graphfix.files.model import Model, all_nodes
 from graphfix.files.samples import Samples
 from graphfix.files.weights import Array
 from graphfix.ir.runtime import Runner
+from graphfix.quantize.gauge import SELECTING_OPS
 from graphfix.quantize.measures import Yardstick
 from graphfix.records.vendors import VendorVerdict
 from graphfix.vendors.ports import declared, feeds_for
 from graphfix.verify.reference import Reference
 
 _MOST_SCORED = 50
-# After these, rows change places or come and go with the least change in a score.
-_SELECTING_OPS = {"Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique"}
 
 
 class Scorer:
@@ -28,7 +27,7 @@ class Scorer:
         count = len(reference.samples)
         self.scored: list[int] = np.linspace(0, count - 1, min(count, _MOST_SCORED)).round().astype(int).tolist()
         """The numbers of the samples to simulate, spread over all."""
-        self.selects = "post" in parts and any(n.op_type in _SELECTING_OPS for n in all_nodes(parts["post"].skeleton))
+        self.selects = "post" in parts and any(n.op_type in SELECTING_OPS for n in all_nodes(parts["post"].skeleton))
         """Whether the outputs cannot be compared element by element. The NPU's own then stand for them."""
 
     @cached_property

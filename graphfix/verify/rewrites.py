@@ -39,6 +39,7 @@ class RewriteCheck:
     """Whether the rule is built in, and so may rest on its own proof that a guard against NaN or Inf is needless."""
     gives_up_float64: bool = False
     """If so, only the samples can tell whether the digits and the range that float32 lacks were needed."""
+    samples_only: bool = False
     trials: int = 0
     error: float = 0.0
     identical: bool = True
@@ -61,7 +62,7 @@ class RewriteCheck:
             activations.update({y: values[y] for node in region.after for y in node.outputs if y.name})
 
         self.stressed = region.node.y.constant or all(x.constant for x in region.roots)
-        for trial in self._stress_trials(real):
+        for trial in () if self.samples_only else self._stress_trials(real):
             try:
                 self._try_within_bounds(trial, stored)
             except Unrunnable as cause:  # an index out of range, say: the original has no answer there

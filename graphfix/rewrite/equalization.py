@@ -1,0 +1,30 @@
+"""The scales that channels are to be given for 8 bits. `quantize/` chooses them, and rules carry them out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from graphfix.files.weights import Array
+from graphfix.ir.node import Node
+
+
+@dataclass(frozen=True)
+class Regrouping:
+    """How an activation, which needs true values, is to run between scaled tensors."""
+
+    nodes: Sequence[Node]
+    slabs: list[list[Array]]
+    """For each run of channels, the channels of each group."""
+    floor: float | None
+    """An input below which its result stays the same, if the input is to be clipped there."""
+
+
+@dataclass
+class Equalization:
+    """A tensor is stored as its true value / its scale."""
+
+    scales: dict[Node, tuple[list[Array], list[Array]]] = field(default_factory=dict)
+    """For each node that has a scaled tensor, the scales of its inputs and of its outputs."""
+    absorbing: set[Node] = field(default_factory=set)
+    """The nodes whose constants take up those scales. The others hand them on."""
+    regroupings: dict[Node, Regrouping] = field(default_factory=dict)
+    """By the activation's last node."""
