@@ -68,9 +68,9 @@ def _around(
     reasons = dict(barred)
 
     def move(nodes: Collection[Node], side: set[Node], reason: str) -> None:
-        reasons.update(
-            {node: reason for node in graph.nodes if node in nodes and node not in side and node not in reasons}
-        )
+        for node in graph.nodes:
+            if node in nodes and node not in side:
+                reasons.setdefault(node, reason)
         side |= _closure(nodes, _consumers if side is post else _producers)
 
     if may_move:

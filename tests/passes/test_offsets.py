@@ -27,7 +27,7 @@ SLICES = {
 def test_a_slice_of_fixed_length(name, target):
     original, x = model(SLICES[name], 17, x=(1, 32, 3), i=("int64", 1), **CONSTANTS), weights(1, 32, 3)
     result = assert_rewrites(offsets.slice_at_offset_as_gather, original, target, inputs={"x": x, "i": np.array([5])})
-    assert result.ready, result.blockers
+    assert result.ready and any("must lie within its axis" in note for note in result.notes)
     for offset in (4, 9, 15, -10):
         assert_same(original, result.model, {"x": x, "i": [offset]})
 

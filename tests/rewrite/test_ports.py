@@ -63,7 +63,7 @@ def test_an_input_that_the_toolchain_would_drop_is_removed_and_reported(text, ot
     assert result.ready and list(input_shapes(result.model)) == ["x"]
     assert [(port.name, port.after) for port in result.ports] == [("other", "gone")]
 
-    kept = graphfix.run(original, "vim3")
+    kept = graphfix.run(original, "tpu")
     assert kept.ready and list(input_shapes(kept.model)) == ["other", "x"]
     assert not any("other" in node.input for node in kept.model.graph.node)
 

@@ -128,6 +128,17 @@ def test_the_border_is_no_blocker(name, target, tmp_path):
     split(model(text, x=(1, 3, 6, 6), **shapes, **CONV), tmp_path, target)
 
 
+def test_the_share_and_the_reasons_are_recorded():
+    result = graphfix.run(
+        model("a = Conv(x, w, b); d = Det(a); y = Relu(d)", x=(1, 3, 6, 6), **CONV), "vim3", split=True
+    )
+    assert result.split.npu_share == pytest.approx(48 * 27 / (48 * 27 + 3 + 3))
+    assert [(group.role, group.reason, group.nodes) for group in result.split.on_host] == [
+        ("post", "vim3 has no Det", ["d"]),
+        ("post", "it comes after a node that the host runs", ["y"]),
+    ]
+
+
 HEADS = {
     "distances from anchors": """d = Sigmoid(raw); e = Mul(d, four); lt, rb = Split<axis=1, num_outputs=2>(e)
         p = Sub(grid, lt); q = Add(grid, rb); size = Sub(q, p); boxes = Mul(size, four)""",

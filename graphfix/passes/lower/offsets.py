@@ -11,9 +11,10 @@ Terms = Counter[tuple[Tensor, int] | None]
 
 _RESHAPING_OPS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _DEEPEST = 16
+_WITHIN = "A Slice at a run-time offset has a fixed length now, so it must lie within its axis"
 
 
-@rule("Slice", fixes="shape", open_shapes=True)
+@rule("Slice", fixes="shape", open_shapes=True, assumes=_WITHIN)
 def slice_at_offset_as_gather(node: Node, op: Builder) -> Outcome:
     """x[i : i + n] is x[i + (0, 1, ..., n - 1)], for a slice that lies within its axis."""
     x, starts, ends = node.inputs[:3]
