@@ -6,7 +6,8 @@ import numpy as np
 
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
-from graphfix.tflite.grid import STEPS, Grid
+from graphfix.quantize.grid import LEVELS
+from graphfix.tflite.grid import Grid
 from graphfix.tflite.products import biased_product
 from graphfix.tflite.writer import (
     PIXELS,
@@ -75,7 +76,7 @@ def arithmetic(node: Node, w: Writer) -> Value:
 
 def _can_be_added(operand: Grid, result: Grid) -> bool:
     """Not if all of it falls within one step of the result, as attention's scores do beside a mask."""
-    return result.scale / STEPS < operand.scale < result.scale * _MOST_CANCELLATION
+    return result.scale / LEVELS < operand.scale < result.scale * _MOST_CANCELLATION
 
 
 @translates("Div")

@@ -1,4 +1,4 @@
-"""The 256 values that a quantized tensor can take."""
+"""A tensor's grid, as a TFLite file states it."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,9 +6,10 @@ from typing import Self
 import numpy as np
 
 from graphfix.files.weights import Array
+from graphfix.quantize.grid import LEVELS
+from graphfix.quantize.grid import Grid as Simulated
 
-STEPS = 255
-_FINEST = 1e-18  # a bias's scale is the product of two, and must be a normal float32
+_NARROWEST = 1e-15  # a bias's scale is the product of two, and must be a normal float32
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,9 @@ class Grid:
 
     @classmethod
     def covering(cls, low: float, high: float) -> Self:
-        """As Acuity's default quantizer chooses it: zero is always on the grid."""
-        low, high = min(low, 0), max(high, 0)
-        scale = max((high - low or 1) / STEPS, _FINEST)
-        return cls(float(np.float32(scale)), round(-low / scale))
+        """The one that graphfix simulates, and rounds weights onto. A tensor of zeros gets that of 0 to 1."""
+        found = Simulated.covering(low, high if max(high, 0) - min(low, 0) > _NARROWEST else 1)
+        return cls(float(found.step), -int(found.lowest))
 
     @property
     def signed(self) -> Self:
@@ -33,7 +33,7 @@ class Grid:
     def within(self, low: float, high: float) -> bool:
         """Whether its ends are inside these bounds, but for the rounding of the zero point."""
         slack = 0.501 * self.scale
-        first, last = -self.zero_point * self.scale, (STEPS - self.zero_point) * self.scale
+        first, last = -self.zero_point * self.scale, (LEVELS - self.zero_point) * self.scale
         return first >= low - slack and last <= high + slack
 
     def quantize(self, values: Array) -> Array:

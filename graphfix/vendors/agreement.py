@@ -27,9 +27,8 @@ _ROUNDINGS = 4
 _GAP = 16
 _FEWEST_IN_A_GROUP = 3
 _FEWEST_IN_A_SLICE = 8
-_DEVIATIONS = 6
-# Of the size of normal noise, in deviations. The quietest values speak for a group, so that boxes excuse no score.
-_FIRST_DECILE = 0.126
+_NOISE_FACTOR = 3
+_MOST_EXPLAINED = 0.5
 
 
 @dataclass(frozen=True)
@@ -79,11 +78,11 @@ def compare_output(
         sizes = np.abs(np.nan_to_num(want.astype(np.float64), posinf=0, neginf=0))
         errors, groups = _relative(gaps, sizes, precision)
         if noise is not None:
-            explained = _explained(noise, sizes, groups, tolerance)
+            explained = _explained(errors, _relative(noise, sizes, precision)[0], groups)
     else:
         errors, groups = np.where(gaps, np.inf, 0), np.zeros(want.shape, int)
     off = errors > tolerance
-    wrong, fault = off & (gaps > explained), ""
+    wrong, fault = off & (errors > explained), ""
     if any(wrong[groups == group].mean() > _MOST_OFF for group in np.unique(groups[wrong])):
         worst = np.where(wrong, errors, 0).argmax()
         fault = (
@@ -130,15 +129,16 @@ def _relative(gaps: Array, sizes: Array, precision: str) -> tuple[Array, Array]:
     return np.maximum(gaps - floor, 0) / (sizes + scale), groups
 
 
-def _explained(noise: Array, sizes: Array, groups: Array, tolerance: float) -> Array:
-    """A few deviations of the noise in values like each, but never more than the tolerance of their typical size."""
-    noise, most = np.nan_to_num(noise, posinf=0), np.zeros(sizes.shape)
-    for group in np.unique(groups[sizes > 0]):
-        members = (groups == group) & (sizes > 0)
-        deviation = np.quantile(noise[members], 0.1, method="lower") / _FIRST_DECILE
-        most[groups == group] = min(_DEVIATIONS * deviation, tolerance * np.median(sizes[members]))
-    slices = _slice_means(noise, 0)
-    return most if slices is None else np.minimum(most, _DEVIATIONS * slices)
+def _explained(errors: Array, expected: Array, groups: Array) -> Array:
+    """How large each error may be: a few times the `expected` one of the same rank in its group.
+
+    Two roundings miss at different values, but by like amounts.
+    """
+    most = np.empty(errors.shape)
+    for group in np.unique(groups):
+        members = groups == group
+        most[members] = np.sort(expected[members])[errors[members].argsort().argsort()]
+    return np.minimum(_NOISE_FACTOR * most, _MOST_EXPLAINED)
 
 
 def _run_rounded(model: Model, sample: Sample, precision: str) -> dict[str, Array]:
@@ -149,6 +149,8 @@ def _run_rounded(model: Model, sample: Sample, precision: str) -> dict[str, Arra
         return x.astype(precision).astype(x.dtype) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
 
     def run(node: Node, operands: Sequence[Value | None]) -> list[Value]:
+        if node.op in ("BatchNormalization", "Resize"):  # a compiler reads their parameters as they are
+            return run_node(node, [rounded(operands[0]), *operands[1:]])
         return run_node(node, [rounded(x) for x in operands])
 
     graph = import_graph(model, input_shapes(model, {}, ()))

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from graphfix.errors import Unrunnable
 from graphfix.files.inputs import Sample
-from graphfix.files.model import Model, all_nodes
+from graphfix.files.model import Model, nested_nodes
 from graphfix.files.samples import Samples
 from graphfix.files.weights import Array
 from graphfix.ir.runtime import Runner
@@ -27,8 +28,7 @@ class Scorer:
         count = len(reference.samples)
         self.scored: list[int] = np.linspace(0, count - 1, min(count, _MOST_SCORED)).round().astype(int).tolist()
         """The numbers of the samples to simulate, spread over all."""
-        self.selects = "post" in parts and any(n.op_type in SELECTING_OPS for n in all_nodes(parts["post"].skeleton))
-        """Whether the outputs cannot be compared element by element. The NPU's own then stand for them."""
+        self._selected = _selected(part for role, part in parts.items() if role != "pre")
 
     @cached_property
     def npu_samples(self) -> Sequence[Sample]:
@@ -47,14 +47,14 @@ class Scorer:
         return self._runners["npu"](self.npu_samples[number])
 
     def expected(self, number: int) -> Sample:
-        if self.selects:
-            return self.in_float(number)
-        return self.reference.outputs(number, self.reference.samples[number])
+        """The original's outputs. The NPU's own stand for those that cannot be compared element by element."""
+        outputs = self.reference.outputs(number, self.reference.samples[number])
+        if self._selected:
+            outputs = self.in_float(number) | outputs
+        return {name: value for name, value in outputs.items() if name not in self._selected}
 
     def finished(self, number: int, npu_outputs: Sample) -> Sample:
         """With what the host's parts make of them."""
-        if self.selects:
-            return npu_outputs
         return self._after("post", self._after("pre", self.reference.samples[number]) | npu_outputs)
 
     def with_losses(self, verdict: VendorVerdict, simulated: Sequence[Sample], required: bool) -> VendorVerdict:
@@ -63,7 +63,12 @@ class Scorer:
             return verdict
         expected, got = Samples(), Samples()
         for number, outputs in zip(self.scored, simulated, strict=False):
-            found = self.finished(number, outputs)
+            try:
+                found = self.finished(number, outputs)
+            except Unrunnable as cause:  # an index has been rounded out of range, say
+                warning = f"In {verdict.arithmetic}, the host's part fails on sample {number + 1}. {cause}"
+                outcome = "ruined" if required else verdict.verdict
+                return replace(verdict, verdict=outcome, warnings=[warning, *verdict.warnings])
             wanted = {name: value for name, value in self.expected(number).items() if name in found}
             expected.append(wanted)
             got.append({name: found[name] for name in wanted})
@@ -73,3 +78,12 @@ class Scorer:
 
     def _after(self, role: str, values: Sample) -> Sample:
         return values | self._runners[role](values) if role in self._runners else values
+
+
+def _selected(parts: Iterable[Model]) -> set[str]:
+    """The tensors that follow a selection of rows."""
+    selected: set[str] = set()
+    for node in (node for part in parts for node in part.skeleton.graph.node):
+        if any(inner.op_type in SELECTING_OPS or selected.intersection(inner.input) for inner in nested_nodes([node])):
+            selected.update(filter(None, node.output))
+    return selected

@@ -27,7 +27,12 @@ def test_ruin_is_reported_but_fails_only_a_run_that_needs_8_bits():
 
 
 def test_nothing_is_compared_after_rows_have_been_sorted():
-    assert [loss.output for loss in losses_of("y, i = TopK(a, k)")[1].losses] == ["a"]
+    assert [loss.output for loss in losses_of("y, i = TopK(a, k); z = Neg(a)")[1].losses] == ["a", "z"]
+
+
+def test_values_on_which_the_host_fails_are_reported():
+    _, verdict = losses_of("i = Cast<to=7>(a); y = Gather<axis=1>(a, i)", lambda a: a + 100)
+    assert "fails on sample 1" in verdict.warnings[0] and not verdict.losses
 
 
 def test_many_samples_are_scored_from_first_to_last():
