@@ -89,7 +89,7 @@ class Network:
                 assert x
                 if not x.is_output and set(x.consumers) <= set(operation.nodes):
                     applied[x] = operation
-                    if operation.name in ("Add", "BatchNormalization", "Div", "Mul", "Sub"):
+                    if operation.name in ("Add", "BatchNormalization", "Div", "Mul", "Mul Add", "Sub"):
                         sums.add(operation.y)
         return applied
 

@@ -29,13 +29,15 @@ class Simulation:
 
     def values(self, sample: Sample) -> Iterator[tuple[Tensor, Value]]:
         """Each tensor in turn."""
-        return self._network.values(sample, lambda node, operands: self.rounded(node, self.compute(node, operands)))
+        return self._network.values(
+            sample, lambda node, values: self.rounded(node, run_node(node, self.operands(node, values)))
+        )
 
-    def compute(self, node: Node, operands: Sequence[Value | None], stretch: float = 1) -> list[Value]:
-        """The node's results, not yet rounded. `stretch` widens the grids of activations."""
-        if node in self._npu:
-            operands = [self._entering(x, value, stretch) for x, value in zip(node.inputs, operands, strict=True)]
-        return run_node(node, operands)
+    def operands(self, node: Node, values: Sequence[Value | None], stretch: float = 1) -> Sequence[Value | None]:
+        """As the node reads them. `stretch` widens the grids of activations."""
+        if node not in self._npu:
+            return values
+        return [self._entering(x, value, stretch) for x, value in zip(node.inputs, values, strict=True)]
 
     def rounded(self, node: Node, results: Sequence[Value], stretch: float = 1) -> list[Value]:
         named = zip([y for y in node.outputs if y.name], results, strict=True)

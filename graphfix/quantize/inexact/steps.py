@@ -1,15 +1,16 @@
 """Fits each step to most of the samples, and keeps it only if it helps on the others."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from graphfix.files.inputs import Sample
 from graphfix.quantize.calibration import Calibration
 from graphfix.quantize.gauge import Gauge, snr_db
-from graphfix.quantize.inexact.biases import channel_means, correct_biases
 from graphfix.quantize.inexact.changes import Changes
 from graphfix.quantize.inexact.clipping import clip_outliers
-from graphfix.quantize.inexact.rounding import round_weights
+from graphfix.quantize.inexact.layerwise import fit_layers
+from graphfix.quantize.inexact.targets import targets_of
 from graphfix.quantize.inexact.stacks import most_samples
 from graphfix.quantize.simulation import Simulation
 from graphfix.records.quantization import InexactStep
@@ -39,19 +40,18 @@ class Refinement:
     def run(self) -> None:
         if len(self._fitted) >= _FEWEST_TO_CLIP:
             self._try("clipping", "Rare outliers are clipped after a Relu.", clip_outliers)
-        means = channel_means(self.calibration.network, self._fitted)
-        self._try("rounding", "Weights are rounded so that each layer's output changes least.", round_weights)
-        self._try(
-            "biases",
-            "Biases make up for the mean error that rounding leaves in each channel.",
-            lambda calibration, samples: correct_biases(means, calibration, samples),
-        )
+        fit = partial(fit_layers, targets=targets_of(self.calibration.network, self._fitted))
+        summary = "Weights are rounded, and biases moved, to give each layer's float output most nearly."
+        if not self._try("rounding", summary, partial(fit, rounds_weights=True)):
+            summary = "Biases make up for the mean error that rounding leaves in each channel."
+            self._try("biases", summary, partial(fit, rounds_weights=False))
 
-    def _try(self, name: str, summary: str, step: Step) -> None:
+    def _try(self, name: str, summary: str, step: Step) -> bool:
+        """Returns whether it was kept."""
         gauge, label = self._gauge, f"judging the step {name}"
         changes = step(self.calibration, self._fitted)
         if not changes.constants:
-            return
+            return False
         earlier = list(gauge.outputs(self.calibration.network.values, self.held_out, label))
         take_back = changes.make(gauge.graph)
         calibration = gauge.calibrate()
@@ -62,6 +62,7 @@ class Refinement:
             self.calibration, self._snr_db = calibration, self._snr_db + gain
         else:
             take_back()
+        return self.steps[-1].kept
 
     def _in_8_bits(self, calibration: Calibration) -> float:
         return snr_db(self._gauge.losses(Simulation(calibration).values, self.held_out, "simulating 8 bits"))

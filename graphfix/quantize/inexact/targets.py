@@ -1,0 +1,73 @@
+"""What each layer gives in float, and what reaches it at the same places."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from graphfix.files.inputs import Sample
+from graphfix.files.weights import Array
+from graphfix.ir.layers import Layer
+from graphfix.ir.node import Node
+from graphfix.quantize.inexact.rounding import BLOCK
+from graphfix.quantize.network import Network
+
+_PLACES_PER_WEIGHT, _FEWEST_PLACES = 8, 4096
+
+
+@dataclass
+class Target:
+    """Each list has an entry for each sample."""
+
+    means: list[Array] = field(default_factory=list)
+    places: list[tuple[Array, ...]] = field(default_factory=list)
+    values: list[Array] = field(default_factory=list)
+    """At those places, by channel."""
+
+    def outputs(self, layer: Layer) -> Array:
+        """By group, place and channel, without the bias."""
+        values = np.concatenate(self.values) - layer.bias
+        return values.reshape(len(values), layer.groups, -1).swapaxes(0, 1)
+
+    def patches(self, layer: Layer, inputs: Sequence[Array]) -> Array:
+        """What the layer's rows multiply: by group, place and weight."""
+        windows = (_windows(layer.node, x) if layer.node.op == "Conv" else x for x in inputs)
+        patches = np.concatenate([own[places] for own, places in zip(windows, self.places, strict=True)])
+        return patches.reshape(len(patches), layer.groups, -1).swapaxes(0, 1)
+
+
+def targets_of(network: Network, samples: Sequence[Sample]) -> dict[Node, Target]:
+    targets: dict[Node, Target] = defaultdict(Target)
+    random = np.random.default_rng(0)
+    for sample in samples:
+        for y, value in network.values(sample):
+            if layer := y.producer and network.layers.get(y.producer):
+                target, by_place = targets[layer.node], np.moveaxis(value, layer.axis, -1)
+                wanted = max(_PLACES_PER_WEIGHT * min(layer.matrix[0, 0].size, BLOCK), _FEWEST_PLACES)
+                count = math.prod(by_place.shape[:-1])
+                chosen = random.choice(count, min(count, math.ceil(wanted / len(samples))), replace=False)
+                target.means.append(channel_means(value, layer))
+                target.places.append(np.unravel_index(chosen, by_place.shape[:-1]) if y.rank > 1 else (None,))
+                target.values.append(by_place[target.places[-1]])
+    return targets
+
+
+def channel_means(value: Array, layer: Layer) -> Array:
+    return np.asarray(value.mean(tuple(axis for axis in range(value.ndim) if axis != layer.axis)), np.float64)
+
+
+def _windows(node: Node, x: Array) -> Array:
+    """By batch, position, channel and tap."""
+    axes, kernel = x.ndim - 2, np.array(node.inputs[1].shape[2:])
+    strides, dilations = (node.attr(name, [1] * axes) for name in ("strides", "dilations"))
+    spans = (kernel - 1) * dilations + 1
+    excess = np.maximum((np.array(node.y.shape[2:]) - 1) * strides + spans - x.shape[2:], 0)
+    before = node.attr("pads", (excess + (node.attr("auto_pad") == "SAME_LOWER")) // 2)[:axes]
+    pads = np.stack([before, np.maximum(excess - before, 0)], 1)
+    padded = np.pad(x, [(0, 0), (0, 0), *pads]) if pads.any() else x
+    windows = sliding_window_view(padded, spans.tolist(), tuple(range(2, x.ndim)))
+    steps = tuple(slice(None, None, step) for step in (1, 1, *strides, *dilations))
+    return np.moveaxis(windows[steps], 1, axes + 1)
