@@ -10,8 +10,8 @@ from graphfix.quantize.gauge import Gauge, snr_db
 from graphfix.quantize.inexact.changes import Changes
 from graphfix.quantize.inexact.clipping import clip_outliers
 from graphfix.quantize.inexact.layerwise import fit_layers
-from graphfix.quantize.inexact.targets import targets_of
 from graphfix.quantize.inexact.stacks import most_samples
+from graphfix.quantize.inexact.targets import targets_of
 from graphfix.quantize.simulation import Simulation
 from graphfix.records.quantization import InexactStep
 

@@ -23,14 +23,14 @@ class Target:
     """Each list has an entry for each sample."""
 
     means: list[Array] = field(default_factory=list)
-    places: list[tuple[Array, ...]] = field(default_factory=list)
+    places: list[tuple[Array | None, ...]] = field(default_factory=list)
     values: list[Array] = field(default_factory=list)
     """At those places, by channel."""
 
     def outputs(self, layer: Layer) -> Array:
         """By group, place and channel, without the bias."""
         values = np.concatenate(self.values) - layer.bias
-        return values.reshape(len(values), layer.groups, -1).swapaxes(0, 1)
+        return np.swapaxes(values.reshape(len(values), layer.groups, -1), 0, 1)
 
     def patches(self, layer: Layer, inputs: Sequence[Array]) -> Array:
         """What the layer's rows multiply: by group, place and weight."""
