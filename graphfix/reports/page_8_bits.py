@@ -8,9 +8,10 @@ from graphfix.records.vendors import VendorVerdict
 from graphfix.reports.blocks import names, side_by_side, table
 from graphfix.reports.chart import chart
 from graphfix.reports.losses import Columns, loss_columns, loss_rows
-from graphfix.reports.markup import Content, tag
+from graphfix.reports.markup import Content, Markup, tag
 
 _MOST_LAYERS = 8
+_SPACE = Markup("&nbsp;")
 
 
 def section(quantization: Quantization | None, vendors: Sequence[VendorVerdict] = ()) -> Content:
@@ -47,14 +48,14 @@ def _cell(loss: OutputLoss | None) -> Content:
     if loss is None:
         return None
     amount = tag("b", f"{loss.amount}, ruined", class_="ruined") if loss.ruined else loss.amount
-    noise = "\N{NO-BREAK SPACE}" if loss.measure == "signal-to-noise" else f"{loss.snr_db:.1f} dB"
+    noise = _SPACE if loss.measure == "signal-to-noise" else f"{loss.snr_db:.1f} dB"
     return [amount, tag("div", noise, class_="quiet")]
 
 
 def _layers(title: str, estimate: Estimate, numbered: bool) -> Content:
     rows = [
         (
-            [f"{number}.\N{NO-BREAK SPACE}" if numbered else "", tag("code", layer.node)],
+            [[f"{number}.", _SPACE] if numbered else None, tag("code", layer.node)],
             f"{layer.op}'s {layer.rounded}",
             f"{layer.share:.0%}",
         )
