@@ -94,7 +94,9 @@ class ForTarget(Findings):
     def _survival(self) -> str:
         """What is known of 8 bits that ruin nothing."""
         if self.quantization:
-            return f"It survives 8 bits, as simulated on {counted(self.quantization.final.samples, 'sample')}."
+            kind = "held-out sample" if self.quantization.inexact else "sample"
+            samples = counted(self.quantization.final.samples, kind)
+            return f"It survives 8 bits, as simulated on {samples}."
         return f"8 bits were not checked. {self.how_to_check}" if self.target.quantizes and self.how_to_check else ""
 
     @property

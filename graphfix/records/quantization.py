@@ -94,7 +94,7 @@ class InexactStep:
     @property
     def sentence(self) -> str:
         gain = f"{self.gain_db:+.1f} dB in 8 bits, on samples that it was not fitted to"
-        return f"{'Kept' if self.kept else 'Left out'} the inexact step {self.name}: {gain}."
+        return f"{'Kept' if self.kept else 'Left out'} the inexact step {self.name!r}: {gain}."
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,11 @@ def section(quantization: Quantization | None, vendors: Sequence[VendorVerdict] 
         for name, estimate in estimates.items()
     ]
     curves = {name: estimate.curve for name, estimate in estimates.items()}
+    title = f"In 8 bits, simulated on {counted(before.samples, 'sample')}"
+    if after and after.samples != before.samples:
+        title += f" before, and on {after.samples} after"
     return [
-        _losses(f"In 8 bits, simulated on {counted(quantization.final.samples, 'sample')}", columns),
+        _losses(title, columns),
         chart(curves, [layer.node for layer in before.layers[:_MOST_LAYERS]]),
         side_by_side(*layers),
         [tag("h3", "Inexact steps"), map(_step, quantization.steps)] if quantization.steps else None,

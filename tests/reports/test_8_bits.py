@@ -76,7 +76,8 @@ def test_after_inexact_steps_nothing_claims_equivalence():
     text = printed(show_result, result)
     assert result.ready and "equivalent" not in (text + result._repr_html_()).lower()
     assert "The exact steps were verified" in result.verdict and "98% same top class" in result.verdict
-    assert "Kept the inexact step clip: +2.5 dB" in text and "Left out the inexact step round" in result._repr_html_()
+    assert "Kept the inexact step 'clip': +2.5 dB" in text and "Left out the inexact step" in result._repr_html_()
+    assert "on 50 held-out samples" in result.verdict
     assert (result.report()["verified"], result.report()["equivalent"]) == (True, False)
 
 
