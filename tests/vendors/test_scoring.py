@@ -10,7 +10,7 @@ from graphfix.vendors.scoring import Scorer
 
 def losses_of(text, change=lambda a: a, count=3):
     original = model(f"a = Tanh(x); {text}", x=(1, 32), k=[4])
-    result = graphfix.run(original, "vim3", cut_at="a", inputs={"x": weights(count, 1, 32)})
+    result = graphfix.run(original, "vim3", passes=[], cut_at="a", inputs={"x": weights(count, 1, 32)})
     scorer = Scorer(result.parts, result.reference)
     simulated = [scorer.named([change(scorer.in_float(number)["a"]).ravel()]) for number in scorer.scored]
     return scorer, scorer.with_losses(VendorVerdict("any", "ok", "", ""), simulated, required=False)
