@@ -29,8 +29,8 @@ class Target:
 
     def outputs(self, layer: Layer) -> Array:
         """By group, place and channel, without the bias."""
-        values = np.concatenate(self.values) - layer.bias
-        return np.swapaxes(values.reshape(len(values), layer.groups, -1), 0, 1)
+        values: Array = np.concatenate(self.values) - layer.bias
+        return values.reshape(len(values), layer.groups, -1).swapaxes(0, 1)
 
     def patches(self, layer: Layer, inputs: Sequence[Array]) -> Array:
         """What the layer's rows multiply: by group, place and weight."""
