@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from graphfix.errors import Unrunnable
@@ -50,9 +51,9 @@ class Measured:
 
 
 @contextmanager
-def _one_numpy_thread() -> Iterator[None]:
-    """NumPy's threads spin while they wait, and would take the cores from onnxruntime's."""
-    with threadpool_limits(1, "blas"):
+def _quiet_numpy() -> Iterator[None]:
+    """Its threads spin while they wait, and would take the cores from onnxruntime's. A model's values may overflow."""
+    with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
         yield
 
 
@@ -73,7 +74,7 @@ def fit_exactly(
         return Unmeasured("They are once no blocker is left.")
     if any(node.op in _QUANTIZED_OPS and node.role == "npu" for node in graph.nodes):
         return Unmeasured("The model has its own quantization. --quantize replaces that, and checks the result.")
-    with _one_numpy_thread():
+    with _quiet_numpy():
         try:
             gauge = Gauge(graph, request.target.arithmetic, samples, user_ops, request.progress)
             calibration = gauge.calibrate()
@@ -110,7 +111,7 @@ def _run_passes(
     return calibration
 
 
-@_one_numpy_thread()
+@_quiet_numpy()
 def fit_inexactly(
     request: Request, measured: Measured, roles: Iterable[str]
 ) -> tuple[Quantization, dict[str, Model] | None]:

@@ -21,7 +21,7 @@ _FEWEST_PROBES, _MOST_PROBES = 4, 16
 
 @dataclass(frozen=True)
 class Range:
-    """For each channel, the least and the greatest finite value, and zero between them."""
+    """For each channel, the least and the greatest value, and zero between them."""
 
     low: Array
     high: Array
@@ -116,7 +116,10 @@ class Calibration:
                 step = ranges[x].span / LEVELS * random.uniform(1, 3) if x in ranges else None
                 found = _moments_of(value, gradient, self._axes.get(x), step)
                 sums[x] = [a + b for a, b in zip(sums[x], found, strict=True)] if x in sums else found
-        return {x: Moments(*(np.nan_to_num(part, posinf=0) / count for part in parts)) for x, parts in sums.items()}
+        return {
+            x: Moments(*(np.nan_to_num(part, posinf=0, neginf=0) / count for part in parts))
+            for x, parts in sums.items()
+        }
 
     def has_moments(self, layer: Layer) -> bool:
         """Whether they were taken by the layer's channels, and by nothing else."""
@@ -139,11 +142,10 @@ def _extremes(value: Array, axes: tuple[int, ...] | None) -> tuple[Array, Array]
     low, high = value.min(others, keepdims=True, initial=0), value.max(others, keepdims=True, initial=0)
     if np.isfinite(low).all() and np.isfinite(high).all():
         return low, high
-    finite = np.where(np.isfinite(value), value, 0)
+    finite = np.nan_to_num(value)  # no grid holds Inf, so it does the harm of the largest number
     return finite.min(others, keepdims=True, initial=0), finite.max(others, keepdims=True, initial=0)
 
 
-@np.errstate(all="ignore")
 def _moments_of(value: Array, gradient: Array, axes: tuple[int, ...] | None, step: Array | None) -> list[Array]:
     others = _others(value, axes)
 

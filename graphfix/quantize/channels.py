@@ -16,6 +16,7 @@ from graphfix.ir.runtime import run_node
 from graphfix.ir.tensor import Tensor
 from graphfix.quantize.network import Network, Operation
 from graphfix.quantize.unions import Unions
+from graphfix.verify.sensitivity import CANCELLATION, RANKING, STEP, Sensitivity, has_learnt_weights
 
 PINNED = 0
 
@@ -26,6 +27,8 @@ _MOVING_OPS = {
 }
 _PLANE_OPS = {"AveragePool", "BatchNormalization", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "Pad", "Resize"}
 _REDUCING_OPS = {"ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"}
+_EXACT_OPS = _MOVING_OPS | {"Abs", "Identity", "MaxPool", "Neg", "Relu"}
+"""These give the very same bits whether a scale comes before or after them."""
 _TRUE_SCALE = np.zeros((), np.int64)
 
 
@@ -38,8 +41,13 @@ class Channels:
         """The elementwise functions that need their input at its true scale, with new labels for their result."""
         self.absorbing: set[Node] = set()
         """The nodes whose constants take up the scales of their channels."""
+        self._sensitivity = Sensitivity()
+        self._unaligned: set[Tensor] = set()
+        """The inputs of layers whose labels vary along more than the layer's channels. They are pinned."""
         for operation in network.operations:
-            if _is_activation(operation) and operation.inputs[0] in self._labels:
+            if any(map(self._must_stay, operation.nodes)):
+                self._pin(operation.inputs)
+            elif _is_activation(operation) and operation.inputs[0] in self._labels:
                 self.activations.append(operation)
                 self._labels[operation.y] = self._fresh(self._labels[operation.inputs[0]].shape)
             else:
@@ -47,11 +55,20 @@ class Channels:
                     self._visit(node, network.layers.get(node))
         self._pin(network.npu.outputs)
         first = np.array([min(self._unions.group_of(label)) for label in range(self.count)])
-        self._labels = {x: first[labels] for x, labels in self._labels.items()}
+        for x, labels in self._labels.items():
+            is_scattered = x in self._unaligned or sum(size > 1 for size in labels.shape) > 1
+            self._labels[x] = _compact(first[labels]) if is_scattered else first[labels]
 
     def of(self, x: Tensor) -> Array:
         """The tensor's labels, shaped to broadcast against it."""
         return self._labels.get(x, _TRUE_SCALE)
+
+    def _must_stay(self, node: Node) -> bool:
+        """Whether a rewrite of it would be declined, which would leave its neighbours' scales in the graph."""
+        if node.op in _EXACT_OPS:
+            return node.kept
+        hazards = [STEP] if has_learnt_weights(node) else [STEP, RANKING, CANCELLATION]
+        return node.kept or any(self._sensitivity.meets(hazard, node.outputs) for hazard in hazards)
 
     def _visit(self, node: Node, layer: Layer | None) -> None:
         is_usable = node.readable and node.static and node.y.dtype == np.float32 and all(y.size for y in node.outputs)
@@ -71,6 +88,7 @@ class Channels:
             if labels.shape[layer.axis] == 1 and _keeps_positions_apart(layer):
                 return [labels]
             self._pin([node.x])
+            self._unaligned.add(node.x)
         self.absorbing.add(node)
         return [self._fresh(_along(node.y, layer.axis))]
 
@@ -82,6 +100,8 @@ class Channels:
         elif has_constants and node.op == "InstanceNormalization":
             axis = 1
         else:
+            return _TRUE_SCALE
+        if any(x.shape != (node.y.shape[axis],) for x in node.inputs[1:] if x.name):
             return _TRUE_SCALE
         self.absorbing.add(node)
         return self._fresh(_along(node.y, axis))
@@ -99,7 +119,7 @@ class Channels:
             return self._through_attention(node)
         if node.op == "Concat":
             return self._moved(node)
-        if computed != [node.x]:
+        if computed != node.inputs[:1] or not computed:
             return None
         labels = self.of(node.x)
         if node.op in _HOMOGENEOUS_OPS or not labels.any():

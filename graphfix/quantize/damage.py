@@ -44,9 +44,8 @@ def error_curve(calibration: Calibration, simulation: Simulation) -> list[CurveP
         sample = samples[index]
         for (y, true), (_, rounded) in zip(network.values(sample), simulation.values(sample), strict=True):
             if y in origins and true.shape == rounded.shape and true.size:
-                with np.errstate(all="ignore"):
-                    signal[origins[y]] += np.nan_to_num(true.var()).item()
-                    noise[origins[y]] += np.nan_to_num(np.square(rounded - true).mean()).item()
+                signal[origins[y]] += np.nan_to_num(true.var()).item()
+                noise[origins[y]] += np.nan_to_num(np.square(rounded - true).mean()).item()
     return [CurvePoint(origin, decibels(signal[origin], noise[origin])) for origin in last if signal[origin]]
 
 

@@ -81,10 +81,13 @@ def _judged(network: Network) -> list[Tensor]:
     """The outputs, or where rows are selected on the way to them, the floats that the selection starts from."""
     selected: set[Tensor] = set()
     for node in network.nodes:
-        if node.op in SELECTING_OPS or selected.intersection(node.inputs):
+        if SELECTING_OPS & {node.op, *(inner.op_type for inner in node.inner_nodes)} or selected.intersection(
+            node.inputs
+        ):
             selected.update(node.outputs)
     judged = [y for y in network.graph.outputs if y not in selected]
     if selected:
         entering = [x for node in network.npu.nodes if node.y in selected for x in node.inputs]
         judged += [x for x in (*network.npu.outputs, *entering) if x not in selected and x.dtype.kind == "f"]
-    return [y for y in dict.fromkeys(judged) if y.producer and not y.constant and y.dtype.kind in "biuf"]
+    computed = [y for y in dict.fromkeys(judged) if y.producer and not y.constant]
+    return [y for y in computed if y.dtype.kind in "biuf" and not y.container]

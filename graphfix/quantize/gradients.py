@@ -33,15 +33,14 @@ def backward(
         for index, x in enumerate(node.inputs):
             if x.constant or x.dtype.kind != "f" or x.container:
                 continue
-            with np.errstate(all="ignore"):
-                if node.y in onward and (derivative := _derivative_of(node)):
-                    gradient = derivative(node, index, value_of, onward[node.y])
-                elif node.op == "Split" and onward:
-                    parts = [onward.get(y, np.zeros_like(value_of(y))) for y in node.outputs]
-                    gradient = np.concatenate(parts, node.axis)
-                else:
-                    gradient = probe(value_of(x), random) * _relative_size(node, onward, value_of)
-            gradients[x] = gradients[x] + gradient if x in gradients else gradient
+            if node.y in onward and (derivative := _derivative_of(node)):
+                gradient = derivative(node, index, value_of, onward[node.y])
+            elif node.op == "Split" and onward:
+                parts = [onward.get(y, np.zeros_like(value_of(y))) for y in node.outputs]
+                gradient = np.concatenate(parts, node.axis)
+            else:
+                gradient = probe(value_of(x), random) * _relative_size(node, onward, value_of)
+            gradients[x] = np.asarray(gradients[x] + gradient if x in gradients else gradient, np.float32)
     yield from gradients.items()
 
 
@@ -54,12 +53,12 @@ def probes(weights: Mapping[Tensor, Array], value_of: ValueOf, random: np.random
             found[y] = found.get(y, 0) + probe(value_of(y), random, own)
             continue
         logits = value_of(node.x)
-        [odds] = run_node(node, [logits / _TEMPERATURE])
+        [odds] = run_node(node, [np.asarray(logits / _TEMPERATURE)])
         doubt = odds * (1 - odds)
         direction = probe(logits, random) * np.sqrt(doubt / (doubt.mean() or np.inf))
         if node.op == "Softmax":
             direction -= odds * direction.sum(node.axis, keepdims=True)
-        found[node.x] = found.get(node.x, 0) + direction
+        found[node.x] = np.asarray(found.get(node.x, 0) + direction, np.float32)
     return found
 
 
@@ -105,14 +104,16 @@ def _summed_to(gradient: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _of_convolution(node: Node, index: int, value_of: ValueOf, gradient: Array) -> Array:
-    weights, axes, groups = value_of(node.inputs[1]), node.x.rank - 2, node.attr("group")
+    weights = value_of(node.inputs[1]).astype(np.float32, copy=False)
+    axes, groups = node.x.rank - 2, node.attr("group")
     strides, dilations = (np.array(node.attr(name, [1] * axes)) for name in ("strides", "dilations"))
     small, large = np.array(node.y.shape[2:]), np.array(node.x.shape[2:])
     if node.op == "ConvTranspose":
         small, large = large, small
     reach = (np.array(weights.shape[2:]) - 1) * dilations
     excess = (small - 1) * strides + reach + 1 - large
-    before = np.array(node.attr("pads", np.maximum(excess, 0) // 2)[:axes])
+    halves = np.maximum(excess + (node.attr("auto_pad") == "SAME_LOWER"), 0) // 2
+    before = np.array(node.attr("pads", halves)[:axes])
     after = excess - before
     attrs = {"group": groups, "strides": strides.tolist(), "dilations": dilations.tolist()}
     pads = [*before.tolist(), *np.maximum(after, 0).tolist()]

@@ -34,7 +34,6 @@ class Grid:
     def stretched(self, factor: float) -> "Grid":
         return Grid(self.step * np.float32(factor), self.lowest, self.highest)
 
-    @np.errstate(all="ignore")
     def round(self, values: Array) -> Array:
         levels = np.asarray(values / self.step, np.float32)
         np.rint(levels, out=levels)

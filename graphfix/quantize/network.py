@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
+import numpy as np
+
 from graphfix.families import MOVEMENT_OPS
 from graphfix.files.inputs import Sample
 from graphfix.ir.evaluate import stream
@@ -53,7 +55,8 @@ class Network:
         """The host's too."""
         self.npu = Part.of([node for node in self.nodes if node.role == "npu"])
         self.operations = list(_operations(self.npu.nodes, arithmetic.fuses))
-        self.layers = {node: layer for node in self.npu.nodes if (layer := Layer.of(node))}
+        layers = filter(None, map(Layer.of, self.npu.nodes))
+        self.layers = {layer.node: layer for layer in layers if np.isfinite(layer.weights.values).all()}
         self.applied = self._applied_by_layers()
         """For each sum that a layer leaves unrounded, the operation that it applies to it."""
         self.sharing: Unions[Tensor] = Unions()
@@ -71,10 +74,10 @@ class Network:
         for operation in self.operations:
             node = operation.nodes[-1]
             results = [y for y in node.outputs if _is_float(y) and y not in self.applied]
-            operands = [x for x in node.inputs if _is_float(x) and x.size > 1]
+            operands = [x for x in node.inputs if _is_float(x) and (x.size > 1 or not x.constant)]
             if node.op in _COPYING_OPS and not node.domain:
                 self.sharing.join(*results, *operands)
-            else:
+            elif not _reads_bytes(node):
                 rounded += results
             is_folded = node in self.layers or any(self.applied.get(x) is operation for x in node.inputs)
             if node.op in _WITH_ROUNDED_CONSTANTS and len(operation.nodes) == 1 and not is_folded:
@@ -87,7 +90,8 @@ class Network:
             x = operation.inputs[0] if len(operation.inputs) == 1 else None
             if x in sums and operation.name in self.arithmetic.layers_apply:
                 assert x
-                if not x.is_output and set(x.consumers) <= set(operation.nodes):
+                is_read_twice = operation.nodes[0].inputs.count(x) > 1
+                if not x.is_output and not is_read_twice and set(x.consumers) <= set(operation.nodes):
                     applied[x] = operation
                     if operation.name in ("Add", "BatchNormalization", "Div", "Mul", "Mul Add", "Sub"):
                         sums.add(operation.y)
@@ -125,6 +129,11 @@ def _name(node: Node) -> str:
     if node.op == "Clip" and len(node.inputs) == 3 and node.inputs[1].is_all(0) and node.inputs[2].is_all(6):
         return "Relu6"
     return node.op
+
+
+def _reads_bytes(node: Node) -> bool:
+    """Values that come in 8 bits, such as a camera's, keep the grid that they have."""
+    return node.op in ("Cast", "DequantizeLinear") and node.x.dtype.itemsize == 1
 
 
 def _is_float(x: Tensor) -> bool:
