@@ -33,16 +33,27 @@ class Range:
     def span(self) -> Array:
         return self.high - self.low
 
-    @classmethod
-    def of(cls, extremes: Sequence[tuple[Array, Array]]) -> "Range":
-        """From each sample's. Where the best stands far above the next, a later input may stand as far above it."""
-        depths, heights = (np.sort(np.abs(side), 0).astype(np.float64) for side in zip(*extremes, strict=True))
-        loudest = max(depths.max(), heights.max())
-        likely = [
-            np.maximum(2 * side[-1] - side[-2:][0], min(loudest / len(extremes) ** 2, side.max()))
-            for side in (depths, heights)
-        ]
-        return cls(-depths[-1], heights[-1], -likely[0], likely[1])
+
+class _Peaks:
+    """For each channel, how far below zero and how far above it the two furthest samples reach."""
+
+    def __init__(self) -> None:
+        self._best = self._second = np.zeros((), np.float32)
+        self._count = 0
+
+    def add(self, value: Array, axes: tuple[int, ...] | None) -> None:
+        reach = np.abs(_extremes(value, axes))
+        self._second = np.maximum(self._second, np.minimum(self._best, reach))
+        self._best = np.maximum(self._best, reach)
+        self._count += 1
+
+    def range(self) -> Range:
+        """Where the best stands far above the next, a later input may stand as far above it."""
+        best = self._best.astype(np.float64)
+        beyond = 2 * best - self._second if self._count > 1 else best
+        least = best.max() / self._count**2
+        likely = [np.maximum(far, min(least, side.max())) for side, far in zip(best, beyond, strict=True)]
+        return Range(-best[0], best[1], -likely[0], likely[1])
 
 
 @dataclass(frozen=True)
@@ -80,13 +91,16 @@ class Calibration:
     def ranges(self) -> dict[Tensor, Range]:
         network = self.network
         wanted = {x for group in network.rounded.values() for x in group} | set(network.applied)
-        extremes = {x: [_extremes(x.values, None)] if x.constant else [] for x in wanted}
+        peaks = {x: _Peaks() for x in wanted}
+        for x in wanted:
+            if x.constant:
+                peaks[x].add(x.values, None)
         for number, sample in enumerate(self.samples, 1):
             self.progress(f"calibrating, on sample {number} of {len(self.samples)}")
             for y, value in network.values(sample):
                 if y in wanted:
-                    extremes[y].append(_extremes(value, self._axes.get(y)))
-        return {x: Range.of(found) for x, found in extremes.items()}
+                    peaks[y].add(value, self._axes.get(y))
+        return {x: found.range() for x, found in peaks.items()}
 
     def grid(self, x: Tensor) -> Grid:
         ranges = [self.ranges[shared] for shared in self.network.rounded[x]]

@@ -54,7 +54,10 @@ class Channels:
                 for node in operation.nodes:
                     self._visit(node, network.layers.get(node))
         self._pin(network.npu.outputs)
-        first = np.array([min(self._unions.group_of(label)) for label in range(self.count)])
+        first = np.arange(self.count)
+        for label in range(self.count):
+            if first[label] == label and len(group := self._unions.group_of(label)) > 1:
+                first[group] = label
         for x, labels in self._labels.items():
             is_scattered = x in self._unaligned or sum(size > 1 for size in labels.shape) > 1
             self._labels[x] = _compact(first[labels]) if is_scattered else first[labels]

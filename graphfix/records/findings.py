@@ -90,6 +90,10 @@ class ForTarget(Findings):
     def _advice(self) -> list[str]:
         return self.quantization.advice if self.quantization else []
 
+    def _ways_out(self, by_quantizing: str) -> list[str]:
+        """Where a split is advised, it comes first, as nothing else cures mixed scales."""
+        return sorted([by_quantizing, *self._advice], key=lambda sentence: "--split" not in sentence)
+
     @property
     def _survival(self) -> str:
         """What is known of 8 bits that ruin nothing."""
@@ -139,7 +143,7 @@ class Check(ForTarget):
     @property
     def _ruin_and_cure(self) -> str:
         if self.ruin:
-            return _joined(f"{self.ruin}.", "A run with --quantize may cure that.", *self._advice)
+            return _joined(f"{self.ruin}.", *self._ways_out("A run with --quantize may cure that."))
         if self.quantization and self.quantization.before.ruined:
             return (
                 f"8 bits ruin {ruined_outputs(self.quantization.before.outputs)}. A run with these inputs cures that."
@@ -219,7 +223,7 @@ class Run(ForTarget):
             return f"Not ready for {name}: {self._obstacle}"
         if self.float_only:
             opening = f"Ready for {name} in float only: it is verified equivalent, but {self.ruin}."
-            return _joined(opening, "Add --quantize, which may cure that.", *self._advice)
+            return _joined(opening, *self._ways_out("Add --quantize, which may cure that."))
         grounds = self._basis
         if any(vendor.by_vendor for vendor in self.vendors):
             grounds = "The vendor's toolchain agrees. No board has run it."

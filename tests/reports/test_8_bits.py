@@ -57,7 +57,7 @@ def test_a_ruin_that_nobody_asked_about_is_told_but_is_no_failure():
     result = run_with(Quantization(estimate(0.1), advice=["Try --split."]))
     assert result.ready and result.verdict == (
         "Ready for vim3 in float only: it is verified equivalent, but 8 bits ruin 'y' (10% same top class), "
-        "most of all at 'stem', 'gate'. Add --quantize, which may cure that. Try --split."
+        "most of all at 'stem', 'gate'. Try --split. Add --quantize, which may cure that."
     )
     assert 'class="verdict warns"' in result._repr_html_() and "1.&nbsp;<code>stem" in result._repr_html_()
     assert re.search(r"stem +Conv's weights +70%", printed(show_result, result))

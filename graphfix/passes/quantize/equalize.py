@@ -21,7 +21,10 @@ def scale_weights(node: Node, op: Builder) -> Outcome:
     )
     weights = layer.as_weights(layer.matrix * (columns[:, None, :, None] / rows[:, :, None, None]))
     bias = [layer.bias / rows.ravel()] if node.input(2) else []
-    return restored(op, op.like(node, [stored(op, node.x, before), weights, *bias])[0], after)
+    x = stored(op, node.x, before)
+    if x is not node.x and (reshape := x.made_by("Reshape")) and node.op in ("Gemm", "MatMul"):
+        x = op.like(reshape, reshape.inputs)[0]  # a target may refuse one that the skipped product still reads
+    return restored(op, op.like(node, [x, weights, *bias])[0], after)
 
 
 @rule("InstanceNormalization", "LayerNormalization", "Mul", always=True)
