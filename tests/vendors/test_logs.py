@@ -85,4 +85,5 @@ def test_warnings_are_kept_but_for_those_that_every_model_gets():
         "W RKNN: [10:00:00.000] about its layouts\nI done\n"
     )
     assert rknn.read_log(log).warnings == ("found outlier value name value w 90.0",)
+    assert not acuity.read_log("W Call onnx.optimizer.optimize fail, skip optimize\n").warnings
     assert acuity.read_log("W 10:00:00 A range is 0\nWARNING: bandwidth\nWriteBW: 0\n").warnings == ["A range is 0"]

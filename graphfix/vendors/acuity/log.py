@@ -22,11 +22,13 @@ _ORIGINS = {
 _OTHER_ORIGINS = (
     UNARY_OPS | BROADCASTING_OPS | {"ArgMax", "BatchNormalization", "CumSum", "InstanceNormalization", "MatMul", "TopK"}
 )
+_WARNING = re.compile(r"^W (?:[\d:]{8} )?(\S.*)", re.MULTILINE)
+_ROUTINE = "onnx.optimizer.optimize fail"  # 6.6 says so of valid models too
 
 
 def read_log(log: str) -> CompilerLog:
     error = re.search(r"^\s*(E .*)", log, re.MULTILINE)
-    warnings = re.findall(r"^W (?:[\d:]{8} )?(\S.*)", log, re.MULTILINE)
+    warnings = [text for text in _WARNING.findall(log) if _ROUTINE not in text]
     return CompilerLog(cause=error[1] if error else "", layers=list(_layers(log)), warnings=warnings)
 
 
