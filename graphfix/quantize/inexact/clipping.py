@@ -21,7 +21,8 @@ from graphfix.quantize.unions import Unions
 
 _SHARES = np.array([0.85, 0.7, 0.6, 0.5, 0.4, 0.3])
 """The thresholds that are tried, as shares of the peak."""
-_LEAST_GAIN = 1e-4
+_LEAST_SHARE = 0.03
+"""Of all the activations' noise, what a clip must remove to be worth its risk."""
 # An outlier that one sample in many shows is easily missed.
 _CAUTION = 2
 
@@ -40,7 +41,9 @@ class _Stretch:
 
 
 def clip_outliers(calibration: Calibration, samples: Sequence[Sample]) -> Changes:
-    stretches = {relu.y: stretch for stretch in _stretches(calibration) for relu in stretch.relus}
+    least = _LEAST_SHARE * _rounding_noise(list(calibration.network.rounded), calibration)
+    noisy = [stretch for stretch in _stretches(calibration) if _rounding_noise(stretch.tensors, calibration) > least]
+    stretches = {relu.y: stretch for stretch in noisy for relu in stretch.relus}
     peaks = {stretch: max(calibration.ranges[r.y].high.max() for r in stretch.relus) for stretch in stretches.values()}
     noise = {stretch: np.zeros(len(_SHARES)) for stretch in peaks}
     for y, value, gradient in calibration.gradients(samples, len(samples)) if stretches else ():
@@ -52,8 +55,8 @@ def clip_outliers(calibration: Calibration, samples: Sequence[Sample]) -> Change
 
     changes, factors = Changes(), defaultdict[Layer, list[float]](lambda: [1, 1])
     for stretch, peak in peaks.items():
-        gains = _rounding_noise(stretch, calibration) * (1 - _SHARES**2) - noise[stretch]
-        if gains.max() > _LEAST_GAIN:
+        gains = _rounding_noise(stretch.tensors, calibration) * (1 - _SHARES**2) - noise[stretch]
+        if gains.max() > least:
             changes.clipped += stretch.relus
             factor = RELU6_TOP / (peak * _SHARES[gains.argmax()])
             for side, layers in enumerate((stretch.readers, stretch.writers)):
@@ -66,8 +69,8 @@ def clip_outliers(calibration: Calibration, samples: Sequence[Sample]) -> Change
     return changes
 
 
-def _rounding_noise(stretch: _Stretch, calibration: Calibration) -> float:
-    rounded = [x for x in stretch.tensors if x in calibration.network.rounded and x in calibration.moments]
+def _rounding_noise(tensors: Sequence[Tensor], calibration: Calibration) -> float:
+    rounded = [x for x in tensors if x in calibration.network.rounded and x in calibration.moments]
     return sum(float(calibration.moments[x].rounding_gain.sum() * calibration.grid(x).step ** 2) / 12 for x in rounded)
 
 

@@ -1,4 +1,4 @@
-"""Fits one layer after another to its float outputs, given what reaches it in 8 bits."""
+"""Fits one layer after another to its float outputs, given what reaches it through the layers before."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,7 @@ from graphfix.quantize.calibration import Calibration
 from graphfix.quantize.inexact.changes import Changes
 from graphfix.quantize.inexact.rounding import rounded
 from graphfix.quantize.inexact.stacks import Stack, run_stacked
-from graphfix.quantize.inexact.targets import Target, channel_means
+from graphfix.quantize.inexact.targets import Target
 from graphfix.quantize.network import Network
 from graphfix.quantize.simulation import Simulation, weight_grid
 
@@ -22,38 +22,47 @@ _JITTER = 0.02
 
 
 def fit_layers(
-    calibration: Calibration, samples: Sequence[Sample], targets: Mapping[Node, Target], rounds_weights: bool
+    calibration: Calibration, samples: Sequence[Sample], targets: Mapping[Node, Target], rounds_results: bool
 ) -> Changes:
-    """Each bias is moved to give the float model's mean, after the weights are rounded, if they are to be."""
+    """Each layer's weights are rounded, and its bias is moved to give the float model's mean.
+
+    With `rounds_results`, they also make up for the rounding of the activations, which helps only some models.
+    """
     network, simulation, changes = calibration.network, Simulation(calibration), Changes()
     random = np.random.default_rng(0)
 
     def fit(layer: Layer, operands: Sequence[Stack]) -> list[list[Value]]:
         node, target, place = layer.node, targets[layer.node], _place_of_bias(layer, network)
-        matrix = layer.matrix
-        grid = weight_grid(matrix, network.arithmetic)
+        matrix, results = layer.matrix, [run_node(node, own) for own in operands]
+        errors = target.errors(layer, results)
+        trust = _trust(errors)
         # A layer that only picks or scales channels is left as it is.
-        if rounds_weights and node.op != "ConvTranspose" and np.count_nonzero(matrix, (2, 3)).max() > 1:
-            patches = target.patches(layer, [x for x, *_ in operands])
-            weights = layer.as_weights(rounded(matrix, grid, patches, target.outputs(layer), place is not None))
+        if node.op != "ConvTranspose" and np.count_nonzero(matrix, (2, 3)).max() > 1:
+            results.clear()
+            sides = target.patches(layer, [x for x, *_ in operands]), target.outputs(layer)
+            weighted = (_weighted(side, trust, centred=place is not None) for side in sides)
+            weights = layer.as_weights(rounded(matrix, weight_grid(matrix, network.arithmetic), *weighted))
             changes.constants[node, 1] = weights
-            operands = [[x, weights, *rest] for x, _, *rest in operands]
-        results = [run_node(node, own) for own in operands]
+            results = [run_node(node, [x, weights, *rest]) for x, _, *rest in operands]
+            errors = target.errors(layer, results)
         if place:
-            shift = _sure_mean(np.subtract(target.means, [channel_means(y, layer) for [y] in results]))
+            shift = np.average(errors, 0, trust).astype(np.float32)
             bias = place[0].input(place[1])
             changes.constants[place] = shift if bias is None else bias.values + shift
             for [y] in results:
                 y += shift.reshape(-1, *[1] * (y.ndim - 1 - layer.axis))
         return results
 
-    def run(node: Node, stacks: Sequence[Stack]) -> list[list[Value]]:
-        stretches = random.uniform(1 - _JITTER, 1 + _JITTER, len(stacks))
-        operands = [simulation.operands(node, *pair) for pair in zip(stacks, stretches, strict=True)]
+    def compute(node: Node, operands: Sequence[Stack]) -> list[list[Value]]:
         if node in network.layers and node in calibration.channels.absorbing:
-            results = fit(network.layers[node], operands)
-        else:
-            results = [run_node(node, own) for own in operands]
+            return fit(network.layers[node], operands)
+        return [run_node(node, own) for own in operands]
+
+    def run(node: Node, stacks: Sequence[Stack]) -> list[list[Value]]:
+        if not rounds_results:
+            return compute(node, stacks)
+        stretches = random.uniform(1 - _JITTER, 1 + _JITTER, len(stacks))
+        results = compute(node, [simulation.operands(node, *pair) for pair in zip(stacks, stretches, strict=True)])
         for index, stretch in enumerate(stretches):
             results[index] = simulation.rounded(node, results[index], stretch)
         return results
@@ -72,7 +81,16 @@ def _place_of_bias(layer: Layer, network: Network) -> tuple[Node, int] | None:
     return applied.nodes[0], 1 if applied.nodes[0].x is layer.node.y else 0
 
 
-def _sure_mean(errors: Array) -> Array:
-    """The mean over the samples, less as far as it may be chance."""
-    mean, doubt = errors.mean(0), errors.var(0) / len(errors)
-    return np.asarray(np.nan_to_num(mean**3 / (mean**2 + doubt + 1e-30), posinf=0, neginf=0), np.float32)
+def _trust(errors: Array) -> Array:
+    """A weight for each sample. One that 8 bits treat far worse than most, as they may a blank page, must not steer."""
+    sizes = np.nan_to_num(np.square(errors - np.median(errors, 0)).sum(1), nan=np.inf)
+    return np.asarray(1 / np.maximum(sizes / (np.median(sizes) + 1e-30), 1), np.float32)
+
+
+def _weighted(values: Array, trust: Array, centred: bool) -> Array:
+    """`values` are by group and place, with as many places from each sample. A bias takes care of their mean."""
+    weights = np.repeat(trust, values.shape[1] // len(trust))
+    values = np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+    if centred:
+        values = values - np.vecmat(weights / weights.sum(), values)[:, None]
+    return np.asarray(values * np.sqrt(weights)[:, None])

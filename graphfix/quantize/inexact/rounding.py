@@ -17,7 +17,7 @@ _STRIDE = 32
 _DAMPING = 1e-3
 
 
-def rounded(matrix: Array, grid: Grid, patches: Array, targets: Array, has_bias: bool) -> Array:
+def rounded(matrix: Array, grid: Grid, patches: Array, targets: Array) -> Array:
     """`patches` are by group, position and weight, and `targets` by group, position and output channel."""
     groups, rows = matrix.shape[:2]
     step, lowest, highest = (
@@ -28,13 +28,11 @@ def rounded(matrix: Array, grid: Grid, patches: Array, targets: Array, has_bias:
     axes = (2, 3) if grid.step.size > 1 else None
     stays = (matrix == matrix.min(axes, keepdims=True)) | (matrix == matrix.max(axes, keepdims=True)) | (matrix == 0)
     kept = np.where(stays.reshape(groups, rows, -1).mT, np.clip(np.rint(levels), lowest, highest), np.nan)
-    if has_bias:
-        patches, targets = (values - values.mean(1, keepdims=True) for values in (patches, targets))
     missing = targets / step - patches @ levels
-    width = levels.shape[1]
+    width, energy = levels.shape[1], np.einsum("gpw,gpw->w", patches, patches)
     for block in np.array_split(np.arange(width), math.ceil(width / BLOCK)):
-        columns = block[np.argsort(-np.square(patches[..., block]).sum((0, 1)))]
-        inputs, start = patches[..., columns], levels[:, columns]
+        columns = block[np.argsort(-energy[block])]
+        inputs, start = patches.take(columns, 2), levels[:, columns]
         products = (inputs.mT @ inputs).astype(np.float64)
         fitted = start + _inverse(products, width / inputs.shape[1]).astype(np.float32) @ (inputs.mT @ missing)
         factor = np.linalg.cholesky(_inverse(products, len(block) / inputs.shape[1] / 10), upper=True)
@@ -47,8 +45,11 @@ def rounded(matrix: Array, grid: Grid, patches: Array, targets: Array, has_bias:
 def _inverse(products: Array, doubt: float) -> Array:
     """With few positions for each weight, their correlations are mostly chance, and `doubt` damps them."""
     energy = np.diagonal(products, 0, 1, 2)
-    damping = (_DAMPING + doubt) * energy + _DAMPING**2 * energy.mean(1, keepdims=True) + 1e-12
-    return np.linalg.inv(products + damping[..., None] * np.eye(products.shape[1]))
+    sizes = np.sqrt(energy + _DAMPING**2 * energy.mean(1, keepdims=True) + 1e-12)
+    outer = sizes[:, :, None] * sizes[:, None]
+    correlations = products / outer
+    np.einsum("gii->gi", correlations)[:] = 1 + _DAMPING + doubt
+    return np.asarray(np.linalg.inv(correlations) / outer)
 
 
 def _in_turn(levels: Array, kept: Array, feedback: Array, lowest: Array, highest: Array) -> Array:

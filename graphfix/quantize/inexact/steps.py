@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
+
 from graphfix.files.inputs import Sample
+from graphfix.files.weights import Array
 from graphfix.quantize.calibration import Calibration
 from graphfix.quantize.gauge import Gauge, snr_db
 from graphfix.quantize.inexact.changes import Changes
@@ -19,7 +22,7 @@ FEWEST_SAMPLES = 4
 _FEWEST_TO_CLIP = 16
 _HELD_OUT_EVERY = 4
 _MOST_HELD_OUT, _MOST_FITTED = 50, 64
-_LEAST_GAIN_DB = 0.1
+_LEAST_GAIN_DB, _MOST_SAY_DB = 0.1, 20
 
 Step: TypeAlias = Callable[[Calibration, Sequence[Sample]], Changes]
 
@@ -34,38 +37,39 @@ class Refinement:
         self.held_out = _spread(held_out, _MOST_HELD_OUT)
         room = min(most_samples(calibration.network), _MOST_FITTED)
         self._fitted = [gauge.samples[index] for index in _spread([i for i in everything if i not in held_out], room)]
-        self._snr_db = self._in_8_bits(calibration)
+        self._snrs = self._in_8_bits(calibration)
         self.steps: list[InexactStep] = []
 
     def run(self) -> None:
         if len(self._fitted) >= _FEWEST_TO_CLIP:
             self._try("clipping", "Rare outliers are clipped after a Relu.", clip_outliers)
         fit = partial(fit_layers, targets=targets_of(self.calibration.network, self._fitted))
-        summary = "Weights are rounded, and biases moved, to give each layer's float output most nearly."
-        if not self._try("rounding", summary, partial(fit, rounds_weights=True)):
-            summary = "Biases make up for the mean error that rounding leaves in each channel."
-            self._try("biases", summary, partial(fit, rounds_weights=False))
+        summary = "Weights are rounded against each layer's output, and biases are corrected."
+        self._try("rounding", summary, partial(fit, rounds_results=False))
+        summary = "Weights and biases are fitted again, to inputs that have been through 8 bits."
+        self._try("refitting", summary, partial(fit, rounds_results=True))
 
-    def _try(self, name: str, summary: str, step: Step) -> bool:
-        """Returns whether it was kept."""
+    def _try(self, name: str, summary: str, step: Step) -> None:
         gauge, label = self._gauge, f"judging the step {name}"
         changes = step(self.calibration, self._fitted)
         if not changes.constants:
-            return False
+            return
         earlier = list(gauge.outputs(self.calibration.network.values, self.held_out, label))
         take_back = changes.make(gauge.graph)
         calibration = gauge.calibrate()
-        gain = self._in_8_bits(calibration) - self._snr_db
+        snrs = self._in_8_bits(calibration)
+        gain = float(np.clip(snrs - self._snrs, -_MOST_SAY_DB, _MOST_SAY_DB).mean())
         drift = snr_db(gauge.compare(earlier, gauge.outputs(calibration.network.values, self.held_out, label)))
         self.steps.append(InexactStep(name, summary, changes.layers, gain >= _LEAST_GAIN_DB, gain, drift))
         if self.steps[-1].kept:
-            self.calibration, self._snr_db = calibration, self._snr_db + gain
+            self.calibration, self._snrs = calibration, snrs
         else:
             take_back()
-        return self.steps[-1].kept
 
-    def _in_8_bits(self, calibration: Calibration) -> float:
-        return snr_db(self._gauge.losses(Simulation(calibration).values, self.held_out, "simulating 8 bits"))
+    def _in_8_bits(self, calibration: Calibration) -> Array:
+        """The signal-to-noise ratio of each sample that is held out, as a few may have most of the noise."""
+        run = Simulation(calibration).values
+        return np.array([snr_db(self._gauge.losses(run, [index], "simulating 8 bits")) for index in self.held_out])
 
 
 def _spread(indices: Sequence[int], most: int) -> list[int]:

@@ -25,11 +25,15 @@ class Target:
     means: list[Array] = field(default_factory=list)
     places: list[tuple[Array | None, ...]] = field(default_factory=list)
     values: list[Array] = field(default_factory=list)
-    """At those places, by channel."""
+    """At those places, by channel, and without the bias."""
+
+    def errors(self, layer: Layer, results: Sequence[Sequence[Array]]) -> Array:
+        """What the means of these results lack, by sample and channel."""
+        return np.nan_to_num(np.subtract(self.means, [_channel_means(y, layer) for [y] in results]), posinf=0, neginf=0)
 
     def outputs(self, layer: Layer) -> Array:
-        """By group, place and channel, without the bias."""
-        values: Array = np.concatenate(self.values) - layer.bias
+        """By group, place and channel."""
+        values = np.concatenate(self.values)
         return values.reshape(len(values), layer.groups, -1).swapaxes(0, 1)
 
     def patches(self, layer: Layer, inputs: Sequence[Array]) -> Array:
@@ -49,13 +53,13 @@ def targets_of(network: Network, samples: Sequence[Sample]) -> dict[Node, Target
                 wanted = max(_PLACES_PER_WEIGHT * min(layer.matrix[0, 0].size, BLOCK), _FEWEST_PLACES)
                 count = math.prod(by_place.shape[:-1])
                 chosen = random.choice(count, min(count, math.ceil(wanted / len(samples))), replace=False)
-                target.means.append(channel_means(value, layer))
+                target.means.append(_channel_means(value, layer))
                 target.places.append(np.unravel_index(chosen, by_place.shape[:-1]) if y.rank > 1 else (None,))
-                target.values.append(by_place[target.places[-1]])
+                target.values.append(by_place[target.places[-1]] - layer.bias)
     return targets
 
 
-def channel_means(value: Array, layer: Layer) -> Array:
+def _channel_means(value: Array, layer: Layer) -> Array:
     return np.asarray(value.mean(tuple(axis for axis in range(value.ndim) if axis != layer.axis)), np.float64)
 
 
