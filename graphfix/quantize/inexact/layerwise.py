@@ -36,8 +36,7 @@ def fit_layers(
         matrix, results = layer.matrix, [run_node(node, own) for own in operands]
         errors = target.errors(layer, results)
         trust = _trust(errors)
-        # A layer that only picks or scales channels is left as it is.
-        if node.op != "ConvTranspose" and np.count_nonzero(matrix, (2, 3)).max() > 1:
+        if target.places:
             results.clear()
             sides = target.patches(layer, [x for x, *_ in operands]), target.outputs(layer)
             weighted = (_weighted(side, trust, centred=place is not None) for side in sides)

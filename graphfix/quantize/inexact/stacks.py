@@ -16,7 +16,7 @@ from graphfix.verify.activations import Activations
 Stack: TypeAlias = Sequence[Value]
 """A tensor's value for each sample."""
 
-_HELD_BYTES = 500 << 20
+_HELD_BYTES = 400 << 20
 
 
 def run_stacked(

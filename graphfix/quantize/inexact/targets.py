@@ -15,7 +15,7 @@ from graphfix.ir.node import Node
 from graphfix.quantize.inexact.rounding import BLOCK
 from graphfix.quantize.network import Network
 
-_PLACES_PER_WEIGHT, _FEWEST_PLACES = 8, 4096
+_PLACES_PER_WEIGHT, _FEWEST_PLACES = 8, 2048
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Target:
     """Each list has an entry for each sample."""
 
     means: list[Array] = field(default_factory=list)
-    places: list[tuple[Array | None, ...]] = field(default_factory=list)
+    places: list[tuple[Array, ...]] = field(default_factory=list)
     values: list[Array] = field(default_factory=list)
     """At those places, by channel, and without the bias."""
 
@@ -46,17 +46,27 @@ class Target:
 def targets_of(network: Network, samples: Sequence[Sample]) -> dict[Node, Target]:
     targets: dict[Node, Target] = defaultdict(Target)
     random = np.random.default_rng(0)
+    wanted = {node: math.ceil(_places_wanted(layer) / len(samples)) for node, layer in network.layers.items()}
     for sample in samples:
         for y, value in network.values(sample):
             if layer := y.producer and network.layers.get(y.producer):
-                target, by_place = targets[layer.node], np.moveaxis(value, layer.axis, -1)
-                wanted = max(_PLACES_PER_WEIGHT * min(layer.matrix[0, 0].size, BLOCK), _FEWEST_PLACES)
-                count = math.prod(by_place.shape[:-1])
-                chosen = random.choice(count, min(count, math.ceil(wanted / len(samples))), replace=False)
+                target = targets[layer.node]
                 target.means.append(_channel_means(value, layer))
-                target.places.append(np.unravel_index(chosen, by_place.shape[:-1]) if y.rank > 1 else (None,))
-                target.values.append(by_place[target.places[-1]] - layer.bias)
+                if wanted[layer.node]:
+                    by_place = np.moveaxis(value, layer.axis, -1)
+                    count = math.prod(by_place.shape[:-1])
+                    chosen = random.choice(count, min(count, wanted[layer.node]), replace=False)
+                    target.places.append(np.unravel_index(chosen, by_place.shape[:-1]))
+                    target.values.append(by_place[target.places[-1]] - layer.bias)
     return targets
+
+
+def _places_wanted(layer: Layer) -> int:
+    """None for a layer whose weights are not fitted, such as one that only picks or scales channels."""
+    matrix = layer.matrix
+    if layer.node.op == "ConvTranspose" or layer.node.y.rank < 2 or np.count_nonzero(matrix, (2, 3)).max() < 2:
+        return 0
+    return max(_PLACES_PER_WEIGHT * min(matrix[0, 0].size, BLOCK), _FEWEST_PLACES)
 
 
 def _channel_means(value: Array, layer: Layer) -> Array:
