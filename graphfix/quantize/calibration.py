@@ -85,6 +85,7 @@ class Calibration:
         self.network, self.samples, self.progress = network, samples, progress
         self._weights = {y: own for y, own in weights.items() if y.dtype.kind == "f"}
         self.channels = Channels(network)
+        self._probes = _FEWEST_PROBES
         self._axes = {x: self._channel_axes(x) for x in network.npu.tensors if x.dtype.kind == "f" and x.static}
 
     @cached_property
@@ -123,7 +124,7 @@ class Calibration:
         network, ranges, random = self.network, self.ranges, np.random.default_rng(0)
         wanted = {*network.rounded, *network.applied, *(x for node in network.layers for x in (node.x, node.y))}
         wanted |= {operation.inputs[0] for operation in self.channels.activations}
-        count = min(max(len(self.samples), _FEWEST_PROBES), _MOST_PROBES)
+        count = self._probes
         sums: dict[Tensor, list[Array]] = {}
         for x, value, gradient in self.gradients(self.samples, count):
             if x in wanted:
@@ -134,6 +135,13 @@ class Calibration:
             x: Moments(*(np.nan_to_num(part, posinf=0, neginf=0) / count for part in parts))
             for x, parts in sums.items()
         }
+
+    def weigh_thoroughly(self) -> None:
+        """A few probes tell the layers apart. To tell the channels apart takes more."""
+        count = min(len(self.samples), _MOST_PROBES)
+        if count > self._probes:
+            self._probes = count
+            vars(self).pop("moments", None)
 
     def has_moments(self, layer: Layer) -> bool:
         """Whether they were taken by the layer's channels, and by nothing else."""

@@ -27,6 +27,7 @@ _ROUNDS, _LOCAL_ROUNDS = 40, 20
 
 def equalization(calibration: Calibration, tuning: Tuning, spare_work: float, refined: bool) -> Equalization:
     """New nodes may add `spare_work`, a share of the model's own. `refined` says that inexact steps follow."""
+    calibration.weigh_thoroughly()
     calibration.progress("choosing the channels' scales")
     planner = _Planner(calibration, refined)
     planner.balance()

@@ -41,6 +41,7 @@ class Activation:
         self.x, self.y = operation.inputs[0], operation.y
         self.result = Values.of(self.y, calibration)
         self.operand = Values.of(self.x, calibration)
+        self._noises: dict[Form, float] = {}
         channels = self.x.shape[1]
         width = np.clip(math.sqrt(_SLAB_PRODUCTS * channels / self.x.size), *_SLAB_WIDTHS)
         self.slabs = np.array_split(np.arange(channels), max(round(channels / width), 1))
@@ -70,14 +71,18 @@ class Activation:
 
     def noise(self, form: Form) -> float:
         """Of the roundings at the true scale, which the form adds to those of the scaled tensors."""
-        if form.groups > 1:
-            return sum(self._best_groups(slab, form.groups)[0] for slab in self.slabs)
-        everything = np.arange(self.x.shape[1])
-        sides = zip(self._rounded_sides, (form.scales_input, form.scales_output), strict=True)
-        return sum(float(_noise_of_runs(side, everything)[0, -1]) for side, is_added in sides if is_added)
+        if form.groups == 1:
+            sides = zip(self._rounded_sides, (form.scales_input, form.scales_output), strict=True)
+            added = [side for side, is_added in sides if is_added]
+            return sum(VARIANCE * float((side.high.max() - side.low.min()) ** 2 * side.gain.sum()) for side in added)
+        if form not in self._noises:
+            self._noises[form] = sum(self._best_groups(slab, form.groups)[0] for slab in self.slabs)
+        return self._noises[form]
 
     def groups(self, form: Form) -> list[list[Array]]:
         """For each slab, the channels of each group."""
+        if form.groups == 1:
+            return [[slab] for slab in self.slabs]
         return [self._best_groups(slab, form.groups)[1] for slab in self.slabs]
 
     def cost(self, form: Form, operation_size: int) -> float:

@@ -88,7 +88,9 @@ def _channels(op: Builder, x: Tensor, slab: np.ndarray) -> Tensor:
 
 
 def _scale(op: Builder, x: Tensor, factors: np.ndarray, shift: float = 0) -> Tensor:
-    return _mix(op, x, factors[:, None], shift)
+    scaled = _mix(op, x, factors[:, None], shift)
+    assert scaled.producer
+    return _mix(op, x, np.diag(factors), shift) if op.target.refuses(scaled.producer) else scaled
 
 
 def _mix(op: Builder, x: Tensor, weights: np.ndarray, shift: float = 0) -> Tensor:

@@ -15,16 +15,20 @@ from graphfix.quantize.inexact.rounding import rounded
 from graphfix.quantize.inexact.stacks import Stack, run_stacked
 from graphfix.quantize.inexact.targets import Target
 from graphfix.quantize.network import Network
-from graphfix.quantize.simulation import Simulation, weight_grid
+from graphfix.quantize.simulation import Simulation
 
 # The vendor's grids will differ a little from ours, so an error that hangs on their last digits is not corrected.
 _JITTER = 0.02
 
 
 def fit_layers(
-    calibration: Calibration, samples: Sequence[Sample], targets: Mapping[Node, Target], rounds_results: bool
+    calibration: Calibration,
+    samples: Sequence[Sample],
+    targets: Mapping[Node, Target],
+    rounds_weights: bool,
+    rounds_results: bool,
 ) -> Changes:
-    """Each layer's weights are rounded, and its bias is moved to give the float model's mean.
+    """Each layer's bias is moved to give the float model's mean, after its weights are rounded, if they are to be.
 
     With `rounds_results`, they also make up for the rounding of the activations, which helps only some models.
     """
@@ -33,14 +37,14 @@ def fit_layers(
 
     def fit(layer: Layer, operands: Sequence[Stack]) -> list[list[Value]]:
         node, target, place = layer.node, targets[layer.node], _place_of_bias(layer, network)
-        matrix, results = layer.matrix, [run_node(node, own) for own in operands]
+        results = [run_node(node, own) for own in operands]
         errors = target.errors(layer, results)
         trust = _trust(errors)
-        if target.places:
+        if rounds_weights and target.places:
             results.clear()
             sides = target.patches(layer, [x for x, *_ in operands]), target.outputs(layer)
             weighted = (_weighted(side, trust, centred=place is not None) for side in sides)
-            weights = layer.as_weights(rounded(matrix, weight_grid(matrix, network.arithmetic), *weighted))
+            weights = layer.as_weights(rounded(layer.matrix, network.arithmetic, *weighted))
             changes.constants[node, 1] = weights
             results = [run_node(node, [x, weights, *rest]) for x, _, *rest in operands]
             errors = target.errors(layer, results)

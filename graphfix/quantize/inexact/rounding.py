@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from graphfix.files.weights import Array
-from graphfix.quantize.grid import Grid
+from graphfix.quantize.simulation import weight_grid
+from graphfix.targets.arithmetic import Arithmetic
 
 BLOCK = 640
 """The most weights of a row that are solved for at once."""
@@ -17,15 +18,17 @@ _STRIDE = 32
 _DAMPING = 1e-3
 
 
-def rounded(matrix: Array, grid: Grid, patches: Array, targets: Array) -> Array:
+def rounded(matrix: Array, arithmetic: Arithmetic, patches: Array, targets: Array) -> Array:
     """`patches` are by group, position and weight, and `targets` by group, position and output channel."""
     groups, rows = matrix.shape[:2]
+    grid = weight_grid(matrix, arithmetic)
     step, lowest, highest = (
         np.broadcast_to(part, (groups, rows, 1, 1))[:, None, :, 0, 0] for part in (grid.step, grid.lowest, grid.highest)
     )
+    lowest = np.maximum(lowest, -highest) if arithmetic.symmetric_weights else lowest
     levels = matrix.reshape(groups, rows, -1).mT / step
     # The extremes stay, as the vendor takes its grid from them. So do zeros, which a kernel may be padded with.
-    axes = (2, 3) if grid.step.size > 1 else None
+    axes = (2, 3) if arithmetic.per_channel_weights else None
     stays = (matrix == matrix.min(axes, keepdims=True)) | (matrix == matrix.max(axes, keepdims=True)) | (matrix == 0)
     kept = np.where(stays.reshape(groups, rows, -1).mT, np.clip(np.rint(levels), lowest, highest), np.nan)
     missing = targets / step - patches @ levels

@@ -44,16 +44,19 @@ class Refinement:
         if len(self._fitted) >= _FEWEST_TO_CLIP:
             self._try("clipping", "Rare outliers are clipped after a Relu.", clip_outliers)
         fit = partial(fit_layers, targets=targets_of(self.calibration.network, self._fitted))
-        summary = "Weights are rounded against each layer's output, and biases are corrected."
-        self._try("rounding", summary, partial(fit, rounds_results=False))
-        summary = "Weights and biases are fitted again, to inputs that have been through 8 bits."
-        self._try("refitting", summary, partial(fit, rounds_results=True))
+        summary = "Weights are rounded against each layer's output."
+        self._try("rounding", summary, partial(fit, rounds_weights=True, rounds_results=False))
+        summary = "Biases make up for the mean error that 8 bits leave in each channel."
+        if self._try("biases", summary, partial(fit, rounds_weights=False, rounds_results=True)):
+            summary = "Weights and biases are fitted again, to inputs that have been through 8 bits."
+            self._try("refitting", summary, partial(fit, rounds_weights=True, rounds_results=True))
 
-    def _try(self, name: str, summary: str, step: Step) -> None:
+    def _try(self, name: str, summary: str, step: Step) -> bool:
+        """Returns whether it was kept."""
         gauge, label = self._gauge, f"judging the step {name}"
         changes = step(self.calibration, self._fitted)
         if not changes.constants:
-            return
+            return False
         earlier = list(gauge.outputs(self.calibration.network.values, self.held_out, label))
         take_back = changes.make(gauge.graph)
         calibration = gauge.calibrate()
@@ -65,6 +68,7 @@ class Refinement:
             self.calibration, self._snrs = calibration, snrs
         else:
             take_back()
+        return self.steps[-1].kept
 
     def _in_8_bits(self, calibration: Calibration) -> Array:
         """The signal-to-noise ratio of each sample that is held out, as a few may have most of the noise."""
