@@ -1,5 +1,6 @@
 """Judges each version of a graph against the float outputs of the first."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -20,6 +21,7 @@ from graphfix.targets.arithmetic import Arithmetic
 SELECTING_OPS = {"Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique"}
 """After these, rows change places or come and go with the least change in a score."""
 _STUDIED_SAMPLES = 16
+_SAMPLES_FOR_METRICS, _ELEMENTS_FOR_METRICS = 64, 1 << 25
 
 Run = Callable[[Sample], Iterable[tuple[Tensor, Value]]]
 
@@ -37,11 +39,15 @@ class Gauge:
         self._user_ops = user_ops
         self.graph, self.samples, self.progress = graph, samples, progress
         self._arithmetic, network = arithmetic, Network(graph, arithmetic)
-        self._names = [y.name for y in _judged(network)]
+        judged = _judged(network)
+        self._names = [y.name for y in judged]
+        self._levels = {y.name for y in judged if _holds_levels(y)}
         self._expected = Samples()
         for outputs in self.outputs(network.values, range(len(samples)), "running in float"):
             self._expected.append(outputs)
-        self._yardstick = Yardstick(self._expected)
+        size = sum(value.size for value in self._expected[0].values())
+        step = math.ceil(len(samples) * max(1 / _SAMPLES_FOR_METRICS, size / _ELEMENTS_FOR_METRICS))
+        self._yardstick = Yardstick(self._expected[::step])
         studied = [self._expected[index] for index in range(min(len(samples), _STUDIED_SAMPLES))]
         self._weights = {name: error_weights([outputs[name] for outputs in studied]) for name in self._names}
 
@@ -59,6 +65,10 @@ class Gauge:
             len(indices), losses, damaging_layers(calibration, self._user_ops), error_curve(calibration, simulation)
         )
 
+    def is_ruined(self, calibration: Calibration) -> bool:
+        indices = range(min(len(self.samples), _STUDIED_SAMPLES))
+        return any(loss.ruined for loss in self.losses(Simulation(calibration).values, indices, "simulating 8 bits"))
+
     def losses(self, run: Run, indices: Sequence[int], label: str) -> list[OutputLoss]:
         return self.compare((self._expected[index] for index in indices), self.outputs(run, indices, label))
 
@@ -69,12 +79,20 @@ class Gauge:
         for number, index in enumerate(indices, 1):
             self.progress(f"{label}, on sample {number} of {len(indices)}")
             found = {y.name: value for y, value in run(self.samples[index]) if y.name in self._names}
+            found |= {name: found[name].astype(np.float32) for name in self._levels}
             yield {name: found[name] for name in self._names}
 
 
 def snr_db(losses: Sequence[OutputLoss]) -> float:
     """Of all outputs together, each with an equal share of the signal."""
     return float(-10 * np.log10(np.mean([10 ** (-loss.snr_db / 10) for loss in losses]))) if losses else 0.0
+
+
+def _holds_levels(y: Tensor) -> bool:
+    """Whether these bytes stand for floats, as a picture's do, so that one level off is close."""
+    maker = y.producer
+    is_converted = maker is not None and maker.op in ("Cast", "QuantizeLinear") and maker.x.dtype.kind == "f"
+    return is_converted and y.dtype in (np.int8, np.uint8)
 
 
 def _judged(network: Network) -> list[Tensor]:

@@ -16,7 +16,7 @@ IMAGE = (1, 4, 6, 6)
 KERNEL = weights(8, 8, 3, 3)
 LOOP = """b = Loop(two, true, a)<body = g (int64 i, bool c, float[1,8,6,6] s) => (bool d, float[1,8,6,6] t) {
     d = Identity(c) t = Relu(s) }>"""
-FLATTENED = "a = Conv(x, v); f = Flatten(a); y = MatMul(f, w)"
+FLATTENED = "a = Conv(x, v); f = Flatten(a); m = MatMul(f, w); b = Add(m, bias); r = Relu(b); y = MatMul(r, last)"
 BRANCHES = """m = ReduceMean<keepdims=0>(x); c = Greater(m, zero)
     b = If(c)<then_branch = t () => (float[1,8,6,6] p) { p = Relu(a) },
               else_branch = e () => (float[1,8,6,6] q) { q = Neg(a) }>"""
@@ -25,6 +25,12 @@ BRANCHES = """m = ReduceMean<keepdims=0>(x); c = Greater(m, zero)
 def in_type(dtype):
     kernels = {"v": weights(8, 4, 1, 1).astype(dtype), "w": KERNEL.astype(dtype)}
     return model("a = Conv(x, v); b = Relu(a); y = Conv(b, w)", opset=21, x=(dtype, *IMAGE), **kernels)
+
+
+def flattened():
+    loud = gains(8)
+    layers = {"v": KERNEL[:, :4] * loud.reshape(-1, 1, 1, 1), "w": weights(128, 8) * loud / loud.repeat(16)[:, None]}
+    return model(FLATTENED, x=IMAGE, bias=weights(8), last=weights(8, 8) / loud[:, None], **layers)
 
 
 def spoilt(value):
@@ -55,7 +61,7 @@ GRAPHS = {
     "transposed": lambda: sandwich("b = ConvTranspose<strides=[2,2], group=8>(a, w)", w=KERNEL[:, :1]),
     "mixed axes": lambda: sandwich("r = Relu(a); b = Reshape(r, s); z = MatMul(b, w)", s=[1, 8, 9, 4], w=weights(4, 3)),
     "across axes": lambda: sandwich("t = Transpose<perm=[0,2,1,3]>(a); b = Conv(t, w)", w=weights(8, 6, 3, 3)),
-    "flattened": lambda: model(FLATTENED, x=IMAGE, v=KERNEL[:, :4] * gains(8).reshape(-1, 1, 1, 1), w=weights(128, 8)),
+    "flattened": flattened,
     "doubled": lambda: model("a = MatMul(x, w); b = Add(a, a); y = MatMul(b, w)", x=(1, 5, 8), w=weights(8, 8)),
     "one gain": lambda: sandwich("n = LayerNormalization(a, g); b = MatMul(n, w)", g=[2.0], w=weights(6, 6)),
     "loop": lambda: sandwich(LOOP, two=2, true=True),

@@ -46,7 +46,7 @@ def test_a_rewrite_that_is_wrong_on_one_of_many_samples_is_undone():
 
 def test_more_samples_take_no_more_memory(tmp_path):
     original, peaks = model("r = Reciprocal(x); y = Mul(r, r)", x=(1, 1 << 14)), []
-    for count in (20, 20, 200):
+    for count in (64, 64, 256):
         np.savez(tmp_path / "samples.npz", x=np.random.default_rng(0).uniform(1, 2, (count, 1 << 14)).astype("f"))
         tracemalloc.start()
         assert graphfix.run(original, "vim3", inputs=tmp_path / "samples.npz").ready

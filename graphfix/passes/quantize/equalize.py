@@ -7,6 +7,8 @@ import numpy as np
 
 from graphfix import Builder, Layer, Node, Outcome, Tensor, rule
 
+_MERGED_INTO = {"Add": ("Gemm", "MatMul"), "Gemm": ("Reshape",), "MatMul": ("Reshape",)}
+
 
 @rule("Conv", "ConvTranspose", "Gemm", "MatMul", always=True)
 def scale_weights(node: Node, op: Builder) -> Outcome:
@@ -21,10 +23,7 @@ def scale_weights(node: Node, op: Builder) -> Outcome:
     )
     weights = layer.as_weights(layer.matrix * (columns[:, None, :, None] / rows[:, :, None, None]))
     bias = [layer.bias / rows.ravel()] if node.input(2) else []
-    x = stored(op, node.x, before)
-    if x is not node.x and (reshape := x.made_by("Reshape")) and node.op in ("Gemm", "MatMul"):
-        x = op.like(reshape, reshape.inputs)[0]  # a target may refuse one that the skipped product still reads
-    return restored(op, op.like(node, [x, weights, *bias])[0], after)
+    return restored(op, op.like(node, [_operand(op, node, node.x, before), weights, *bias])[0], after)
 
 
 @rule("InstanceNormalization", "LayerNormalization", "Mul", always=True)
@@ -46,13 +45,28 @@ def pass_scales_on(node: Node, op: Builder) -> Outcome:
     if node not in plan.scales or node in plan.absorbing or node in plan.regroupings:
         return None
     befores, afters = plan.scales[node]
-    inputs: list[Tensor | np.ndarray] = [stored(op, x, scale) for x, scale in zip(node.inputs, befores, strict=True)]
+    if not any(x.made_by("Mul") for x in node.inputs):  # the rewrite before it was declined
+        return None
+    inputs: list[Tensor | np.ndarray] = [_operand(op, node, *pair) for pair in zip(node.inputs, befores, strict=True)]
     for index, x in enumerate(node.inputs):
         if x.constant and node.op in ("Add", "Sub"):
             inputs[index] = x.values / afters[0].reshape(np.trim_zeros(np.subtract(afters[0].shape, 1), "f") + 1)
         elif node.op == "BatchNormalization" and index in (2, 3):
             inputs[index] = x.values / afters[0].ravel()
     return [restored(op, y, scale) for y, scale in zip(op.like(node, inputs), afters, strict=True)]
+
+
+def _operand(op: Builder, reader: Node, x: Tensor, scale: np.ndarray) -> Tensor:
+    skipped = stored(op, x, scale)
+    return _unshared(op, reader, skipped) if skipped is not x and x.uses == 1 else skipped
+
+
+def _unshared(op: Builder, reader: Node, x: Tensor) -> Tensor:
+    """x, made again if toolchains merge its maker into the reader. The old reader would still count against that."""
+    maker = x.made_by(*_MERGED_INTO.get(reader.op, ()))
+    if maker is None or x.uses > 1:
+        return x
+    return op.like(maker, [_unshared(op, maker, maker.x), *maker.inputs[1:]])[0]
 
 
 def stored(op: Builder, x: Tensor, scale: np.ndarray) -> Tensor:
