@@ -97,7 +97,10 @@ def _run_passes(
     """Returns the calibration of the graph that they leave."""
     # What the new nodes need is still done, but tuning would fold the scales away again.
     tidying = [step for step in request.passes if not step.optional]
+    first = calibration
     for step in (step for step in request.passes if step.for_8_bits):
+        if step.rescues and not (ruined and (calibration is first or gauge.is_ruined(calibration))):
+            continue
         edits = rewriter.edit_count
         if step.equalizes:
             refined = request.quantize and len(gauge.samples) >= FEWEST_SAMPLES

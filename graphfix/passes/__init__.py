@@ -45,7 +45,7 @@ from .lower import (
     softmax,
     spectral,
 )
-from .quantize import equalize, masks, regroup
+from .quantize import equalize, masks, outliers, regroup
 from .simplify import chains, cleanup, fold, guards, loops, repair, variance
 from .tune import affine, algebra, camera, engines, fused, hoist, layout, pointwise, strides, subpixel
 
@@ -99,5 +99,6 @@ PASSES = [
     Pass.of(engines, strides, optional=True),
     Pass.of(constants),
     Pass.of(masks, for_8_bits=True),
+    Pass.of(outliers, for_8_bits=True, rescues=True),
     Pass.of(equalize, regroup, for_8_bits=True, equalizes=True),
 ]

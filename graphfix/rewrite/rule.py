@@ -97,6 +97,8 @@ class Pass:
     """Chooses another element type for one of the graph's inputs or outputs."""
     for_8_bits: bool = False
     """Whether it runs after all others, on a target that quantizes, and only with real inputs."""
+    rescues: bool = False
+    """Whether it costs so many cycles that it runs only on a model that 8 bits still ruin."""
     equalizes: bool = False
     """Whether its rules read `op.equalization`, which is worked out before it runs."""
     _by_op: dict[str, list[Rule]] = field(default_factory=dict, init=False, repr=False)
