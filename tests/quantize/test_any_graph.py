@@ -12,6 +12,8 @@ from graphfix.testing import model, weights
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 TARGETS = ["vim3", "rk3588", "tda4vm"]
+# On these, a declined rewrite has left its neighbours' scales in the graph.
+TELLING_SEEDS = [585, 638, 713, 899]
 IMAGE = (1, 4, 6, 6)
 KERNEL = weights(8, 8, 3, 3)
 LOOP = """b = Loop(two, true, a)<body = g (int64 i, bool c, float[1,8,6,6] s) => (bool d, float[1,8,6,6] t) {
@@ -107,7 +109,7 @@ def run_random_graph(seed):
 
 @pytest.mark.parametrize("share", range(4))
 def test_random_graphs_stay_equivalent(share, long):
-    results = [run_random_graph(seed) for seed in range(share, 2000 if long else 48, 4)]
+    results = [run_random_graph(seed) for seed in [*range(share, 2000 if long else 48, 4), TELLING_SEEDS[share]]]
     assert sum("scale_weights" in fired(result) for result in results) >= 2
 
 

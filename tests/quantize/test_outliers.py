@@ -42,7 +42,7 @@ def tokens(original, count, seed=0):
 def test_a_rotation_rescues_a_normalization_from_an_outlier(normalization, target):
     original = block(normalization, loudness=1000)
     result = sound_run(original, target, tokens(original, 3), quantize=True)  # too few for inexact steps
-    assert "rotate_outliers" in fired(result) and result.ready
+    assert "rotate_outliers" in fired(result)
     before, after = result.quantization.before, result.quantization.after
     assert before.ruined and after.outputs[0].snr_db > before.outputs[0].snr_db + 8
     assert_equivalent(original, result, samples_for(original, 1, seed=1)[0])

@@ -1,7 +1,6 @@
 """Spreads a transformer's outlier channels over all others, where they enter a normalization that needs true values."""
 
 import math
-from functools import reduce
 
 import numpy as np
 
@@ -69,9 +68,11 @@ def _rotation(channels: np.ndarray) -> np.ndarray:
     """Mixes runs of these channels, the longest first. Each run's entries have one size, which 8 bits hold well."""
     rotation = np.zeros((len(channels), len(channels)))
     while len(channels):
-        power = (len(channels).bit_length() - 1) // 2
-        run, channels = np.split(channels, [4**power])
-        rotation[np.ix_(run, run)] = reduce(np.kron, [0.5 - np.eye(4)] * power, np.ones((1, 1)))
+        hadamard: np.ndarray = np.eye(1)
+        while 4 * len(hadamard) <= len(channels):
+            hadamard = np.kron(hadamard, 0.5 - np.eye(4))
+        run, channels = np.split(channels, [len(hadamard)])
+        rotation[np.ix_(run, run)] = hadamard
     return rotation.astype(np.float32)
 
 
