@@ -29,6 +29,8 @@ _PLANE_OPS = {"AveragePool", "BatchNormalization", "GlobalAveragePool", "GlobalM
 _REDUCING_OPS = {"ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"}
 _EXACT_OPS = _MOVING_OPS | {"Abs", "Identity", "MaxPool", "Neg", "Relu"}
 """These give the very same bits whether a scale comes before or after them."""
+_UNRULY_OPS = {"Acos", "Acosh", "Asin", "Atanh", "Cosh", "Exp", "Log", "Pow", "Reciprocal", "Sinh", "Sqrt", "Tan"}
+"""These can give NaN or Inf, which a convolution that regroups channels would spread to all of them."""
 _TRUE_SCALE = np.zeros((), np.int64)
 
 
@@ -190,7 +192,7 @@ def _is_activation(operation: Operation) -> bool:
     for node in operation.nodes:
         if node.op not in UNARY_OPS | BROADCASTING_OPS or node.op == "Cast" or not node.readable or not node.static:
             return False
-        if any(x.constant and x.size > 1 for x in node.inputs):
+        if node.op in _UNRULY_OPS or any(x.constant and x.size > 1 for x in node.inputs):
             return False
     is_linear = {node.op for node in operation.nodes} <= _HOMOGENEOUS_OPS | {"Add", "Div", "Mul", "Sub"}
     return not is_linear and operation.y.shape == operation.inputs[0].shape

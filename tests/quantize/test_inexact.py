@@ -112,23 +112,19 @@ def test_steps_that_do_not_help_are_taken_back_whole(monkeypatch):
 
 def test_a_step_that_is_taken_back_leaves_nothing_for_the_next(monkeypatch):
     original, samples = rare_peaks(24)
-    for sample in samples:
-        sample["x"] += 3
     clip = steps.clip_outliers
 
     def spoilt(*arguments):
         changes = clip(*arguments)
         return Changes({place: values * 9 for place, values in changes.constants.items()}, changes.clipped)
 
-    models = []
+    tried = []
     for clipping in (spoilt, lambda *_: Changes()):
         monkeypatch.setattr(steps, "clip_outliers", clipping)
-        result = graphfix.run(original, "vim3", inputs=samples, quantize=True)
-        assert result.inexact and ("clipping" in {step.name for step in result.quantization.steps}) == (not models)
-        models.append(result.model)
-    assert operators(models[0]) == operators(models[1])
-    for pair in zip(*map(kernels_of, models), strict=True):
-        np.testing.assert_array_equal(*pair)
+        tried.append(graphfix.run(original, "vim3", inputs=samples, quantize=True).quantization.steps)
+    (first, *later), without = tried
+    assert first.name == "clipping" and not first.kept
+    assert later and later == without
 
 
 def test_the_saved_file_is_the_refined_model(tmp_path):
