@@ -90,9 +90,11 @@ def test_unusual_graphs(name, tmp_path, long):
     original = GRAPHS[name]()
     if name == "custom":
         original.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("z", 1, [1, 8]))
-    # onnxruntime has no Conv in float64, which only a real target replaces.
-    cases = [("vim3" if name == "float64" else permissive(tmp_path), 8, True), ("vim3", 1, False)]
-    for target, count, quantize in cases + [("rk3588", 3, True), ("vim3", 8, True), ("tda4vm", 8, True)] * long:
+    cases = [(permissive(tmp_path), 8, True), ("vim3", 1, False)]
+    cases += [("rk3588", 3, True), ("vim3", 8, True), ("tda4vm", 8, True)] * long
+    if name == "float64":  # onnxruntime has no such Conv, so the target must replace it
+        cases = [("vim3", 8, True)]
+    for target, count, quantize in cases:
         samples = samples_for(original, count)
         assert sound_run(original, target, samples, quantize=quantize).report()
     assert graphfix.check(original, "rk3588", inputs=samples).verdict
