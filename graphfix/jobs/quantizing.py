@@ -18,6 +18,7 @@ from graphfix.quantize.calibration import Calibration
 from graphfix.quantize.gauge import Gauge, snr_db
 from graphfix.quantize.inexact.steps import FEWEST_SAMPLES, Refinement
 from graphfix.quantize.planner import equalization
+from graphfix.quantize.tails import tails
 from graphfix.records.blockers import Blocker
 from graphfix.records.quantization import Quantization
 from graphfix.rewrite.equalization import Equalization
@@ -102,7 +103,9 @@ def _run_passes(
         if step.rescues and not (ruined and (calibration is first or gauge.is_ruined(calibration))):
             continue
         edits = rewriter.edit_count
-        if step.equalizes:
+        if step.plan == "tails":
+            rewriter.equalization = tails(calibration, request.target.tuning)
+        elif step.plan == "scales":
             refined = request.quantize and len(gauge.samples) >= FEWEST_SAMPLES
             spare_work = math.inf if ruined else _SPARE_WORK
             rewriter.equalization = equalization(calibration, request.target.tuning, spare_work, refined)

@@ -45,7 +45,7 @@ from .lower import (
     softmax,
     spectral,
 )
-from .quantize import equalize, masks, outliers, regroup
+from .quantize import equalize, masks, outliers, regroup, tails
 from .simplify import chains, cleanup, fold, guards, loops, repair, variance
 from .tune import affine, algebra, camera, engines, fused, hoist, layout, pointwise, strides, subpixel
 
@@ -100,5 +100,6 @@ PASSES = [
     Pass.of(constants),
     Pass.of(masks, for_8_bits=True),
     Pass.of(outliers, for_8_bits=True, rescues=True),
-    Pass.of(equalize, regroup, for_8_bits=True, equalizes=True),
+    Pass.of(tails, for_8_bits=True, rescues=True, plan="tails"),
+    Pass.of(equalize, regroup, for_8_bits=True, plan="scales"),
 ]

@@ -9,7 +9,8 @@ import numpy as np
 
 from graphfix.families import MOVEMENT_OPS
 from graphfix.files.inputs import Sample
-from graphfix.ir.evaluate import stream
+from graphfix.files.weights import Array
+from graphfix.ir.evaluate import execute, stream
 from graphfix.ir.graph import Graph
 from graphfix.ir.layers import Layer
 from graphfix.ir.node import Node
@@ -46,6 +47,13 @@ class Operation:
         """The computed tensors that enter it."""
         read = dict.fromkeys(x for node in self.nodes for x in node.inputs if x.name and not x.constant)
         return [x for x in read if x.producer not in self.nodes]
+
+    def applied_to(self, numbers: Array) -> Array:
+        """Of an elementwise function."""
+        values: dict[Tensor, Value] = {x: x.values for node in self.nodes for x in node.inputs if x.constant}
+        values[self.inputs[0]] = numbers.reshape(1, 1, 1, -1)
+        execute(self.nodes, values)
+        return np.ravel(values[self.y])
 
 
 class Network:

@@ -18,10 +18,10 @@ from graphfix.targets.tuning import Tuning
 
 # Noise is a share of the outputs' variance.
 _NEGLIGIBLE = 1e-4
-_PRICE_OF_WORK = 0.08
+PRICE_OF_WORK = 0.08
 """The noise that a form must remove, if it were to double the model's work."""
 _FEWEST_SAMPLES_FOR_FORMS = 4
-_PRODUCTS_PER_ELEMENT = 400
+PRODUCTS_PER_ELEMENT = 400
 _ROUNDS, _LOCAL_ROUNDS = 40, 20
 
 
@@ -69,8 +69,8 @@ class _Planner:
 
     def choose_forms(self, operation_size: int, spare_work: float) -> None:
         """Best value first. An offer is worked out only when it might be the best, and again after any change."""
-        work = _work(self._calibration.network, operation_size)
-        price, allowed = _PRICE_OF_WORK / work, spare_work * work
+        work = work_of(self._calibration.network, operation_size)
+        price, allowed = PRICE_OF_WORK / work, spare_work * work
 
         def most_value(activation: Activation) -> float:
             sources = self._sources_at(np.union1d(activation.operand.labels, activation.result.labels))
@@ -189,8 +189,8 @@ class _Planner:
         return plan
 
 
-def _work(network: Network, operation_size: int) -> float:
+def work_of(network: Network, operation_size: int) -> float:
     """A rough count, in passes over one element."""
     products = sum(node.y.size * layer.matrix[0, 0].size for node, layer in network.layers.items())
     elements = sum(x.size / 2 + operation_size for x in network.rounded if x.static and not x.constant)
-    return products / _PRODUCTS_PER_ELEMENT + elements + 1
+    return products / PRODUCTS_PER_ELEMENT + elements + 1

@@ -8,8 +8,6 @@ from itertools import pairwise
 import numpy as np
 
 from graphfix.files.weights import Array
-from graphfix.ir.evaluate import execute
-from graphfix.ir.runtime import Value
 from graphfix.ir.tensor import Tensor
 from graphfix.quantize.calibration import Calibration
 from graphfix.quantize.network import Operation
@@ -52,11 +50,8 @@ class Activation:
         if set(self.x.consumers) - set(self.operation.nodes) or not _comes_from_convolutions(self.x):
             return None
         inputs = np.arange(5 * _LOWEST_FLOOR, 1, dtype=np.float32)
-        values: dict[Tensor, Value] = {self.x: inputs.reshape(1, 1, 1, -1)}
-        values |= {x: x.values for node in self.operation.nodes for x in node.inputs if x.constant}
-        with np.errstate(all="ignore"):
-            execute(self.operation.nodes, values)
-            flat = np.logical_and.accumulate(np.abs(values[self.y] - values[self.y].flat[0]).ravel() <= _FLAT)
+        results = self.operation.applied_to(inputs)
+        flat = np.logical_and.accumulate(np.abs(results - results[0]) <= _FLAT)
         floor = float(inputs[flat][-1]) if flat.any() else -math.inf
         _, low, high, gain = self.operand
         pays = floor >= _LOWEST_FLOOR and gain @ (high - floor) ** 2 < gain @ (high - low) ** 2

@@ -18,6 +18,18 @@ class Regrouping:
     """An input below which its result stays the same, if the input is to be clipped there."""
 
 
+@dataclass(frozen=True)
+class Tail:
+    """An activation's values above `start`, which has a number for each of these channels."""
+
+    nodes: Sequence[Node]
+    between: Sequence[Node]
+    """The scales, shifts and gates from there to the convolution that reads it."""
+    channels: Array
+    floor: float
+    start: Array
+
+
 @dataclass
 class Equalization:
     """A tensor is stored as its true value / its scale."""
@@ -28,3 +40,5 @@ class Equalization:
     """The nodes whose constants take up those scales. The others hand them on."""
     regroupings: dict[Node, Regrouping] = field(default_factory=dict)
     """By the activation's last node."""
+    tails: dict[Node, Tail] = field(default_factory=dict)
+    """Those that are to get channels of their own, by the convolution that reads them."""

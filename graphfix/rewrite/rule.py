@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import onnx
@@ -99,8 +99,8 @@ class Pass:
     """Whether it runs after all others, on a target that quantizes, and only with real inputs."""
     rescues: bool = False
     """Whether it costs so many cycles that it runs only on a model that 8 bits still ruin."""
-    equalizes: bool = False
-    """Whether its rules read `op.equalization`, which is worked out before it runs."""
+    plan: Literal["", "scales", "tails"] = ""
+    """What is worked out before it runs, for its rules to read in `op.equalization`."""
     _by_op: dict[str, list[Rule]] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod

@@ -26,7 +26,7 @@ def activate_in_groups(node: Node, op: Builder) -> Outcome:
     gains, inverses = before.ravel(), 1 / after.ravel()
 
     def activate(part: Tensor) -> Tensor:
-        return _repeat(op, regrouping.nodes, {true: part})
+        return repeated(op, regrouping.nodes, {true: part})
 
     if all(len(groups) == 1 for groups in regrouping.slabs):
         slabs = [groups[0] for groups in regrouping.slabs]
@@ -50,9 +50,9 @@ def _in_groups(
     slab, picks = _channels(op, x, order), np.eye(len(order))
     parts = []
     for group in groups:
-        part = _mix(op, slab, picks[group - order.min()] * gains[group, None], shift)
-        parts.append(_scale(op, activate(part), inverses[group]))
-    return _mix(op, op.concat(parts, 1), picks[np.argsort(order)])
+        part = mixed(op, slab, picks[group - order.min()] * gains[group, None], shift)
+        parts.append(scaled(op, activate(part), inverses[group]))
+    return mixed(op, op.concat(parts, 1), picks[np.argsort(order)])
 
 
 def _clipped(op: Builder, x: Tensor, floors: np.ndarray) -> Tensor | None:
@@ -69,7 +69,7 @@ def _clipped(op: Builder, x: Tensor, floors: np.ndarray) -> Tensor | None:
     return op.concat([part for part in parts if part], 1) if all(parts) else None
 
 
-def _repeat(op: Builder, nodes: Sequence[Node], replaced: dict[Tensor, Tensor]) -> Tensor:
+def repeated(op: Builder, nodes: Sequence[Node], replaced: dict[Tensor, Tensor]) -> Tensor:
     """The same nodes on another input. Some toolchains need each to have constants of its own."""
     for node in nodes:
         inputs = [op.copy(x) if x.constant else replaced.get(x, x) for x in node.inputs]
@@ -80,19 +80,19 @@ def _repeat(op: Builder, nodes: Sequence[Node], replaced: dict[Tensor, Tensor]) 
 def _scale_slabs(op: Builder, x: Tensor, slabs: Sequence[np.ndarray], factors: np.ndarray, shift: float = 0) -> Tensor:
     if (factors == 1).all() and not shift:
         return x
-    return op.concat([_scale(op, _channels(op, x, slab), factors[slab], shift) for slab in slabs], 1)
+    return op.concat([scaled(op, _channels(op, x, slab), factors[slab], shift) for slab in slabs], 1)
 
 
 def _channels(op: Builder, x: Tensor, slab: np.ndarray) -> Tensor:
     return op.slice(x, {1: range(slab.min(), slab.max() + 1)})
 
 
-def _scale(op: Builder, x: Tensor, factors: np.ndarray, shift: float = 0) -> Tensor:
-    scaled = _mix(op, x, factors[:, None], shift)
+def scaled(op: Builder, x: Tensor, factors: np.ndarray, shift: float = 0) -> Tensor:
+    scaled = mixed(op, x, factors[:, None], shift)
     assert scaled.producer
-    return _mix(op, x, np.diag(factors), shift) if op.target.refuses(scaled.producer) else scaled
+    return mixed(op, x, np.diag(factors), shift) if op.target.refuses(scaled.producer) else scaled
 
 
-def _mix(op: Builder, x: Tensor, weights: np.ndarray, shift: float = 0) -> Tensor:
+def mixed(op: Builder, x: Tensor, weights: np.ndarray, shift: float = 0) -> Tensor:
     groups, bias = x.shape[1] // weights.shape[1], np.full(len(weights), shift)
     return op.Conv(x, weights[:, :, None, None], bias, group=groups, kernel_shape=[1, 1])
