@@ -1,6 +1,5 @@
 """Measures what a target's 8 bits do to the NPU's part, and fits it to them: exactly, and if allowed, inexactly."""
 
-import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,21 +13,20 @@ from graphfix.files.model import Model
 from graphfix.ir.node import Node
 from graphfix.jobs.request import Request
 from graphfix.jobs.splitting import plan_split
+from graphfix.quantize.budget import Budget
 from graphfix.quantize.calibration import Calibration
 from graphfix.quantize.gauge import Gauge, snr_db
 from graphfix.quantize.inexact.steps import FEWEST_SAMPLES, Refinement
 from graphfix.quantize.planner import equalization
 from graphfix.quantize.tails import tails
 from graphfix.records.blockers import Blocker
-from graphfix.records.quantization import Quantization
+from graphfix.records.quantization import Estimate, Quantization
 from graphfix.rewrite.equalization import Equalization
 from graphfix.rewrite.fixpoint import run_to_fixpoint, sweep_with_bodies
 from graphfix.rewrite.opset import UPGRADE
 from graphfix.rewrite.rewriter import Rewriter
 from graphfix.split.parts import restated_parts
 
-_SPARE_WORK = 0.025
-"""What a model that survives unaided may pay, as a share of its work."""
 _QUANTIZED_OPS = {"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul", "QuantizeLinear"}
 _FEW_SAMPLES = 20
 _BY_CHANCE_DB = 0.5
@@ -83,7 +81,7 @@ def fit_exactly(
         except Unrunnable as cause:
             return Unmeasured(f"onnxruntime cannot simulate them. {cause}")
         advice = _advice(request, rewriter, mixing)
-        changed = _run_passes(request, rewriter, gauge, calibration, before.ruined)
+        changed = _run_passes(request, rewriter, gauge, calibration, before)
         after = None if changed is calibration else gauge.estimate(changed)
     backfired = after is not None and (
         snr_db(after.outputs) < snr_db(before.outputs) - _BY_CHANCE_DB
@@ -93,22 +91,21 @@ def fit_exactly(
 
 
 def _run_passes(
-    request: Request, rewriter: Rewriter, gauge: Gauge, calibration: Calibration, ruined: bool
+    request: Request, rewriter: Rewriter, gauge: Gauge, calibration: Calibration, before: Estimate
 ) -> Calibration:
     """Returns the calibration of the graph that they leave."""
     # What the new nodes need is still done, but tuning would fold the scales away again.
     tidying = [step for step in request.passes if not step.optional]
-    first = calibration
+    first, budget = calibration, Budget.of(calibration.network, request.target.tuning, before)
     for step in (step for step in request.passes if step.for_8_bits):
-        if step.rescues and not (ruined and (calibration is first or gauge.is_ruined(calibration))):
+        if step.rescues and not (before.ruined and (calibration is first or gauge.is_ruined(calibration))):
             continue
         edits = rewriter.edit_count
         if step.plan == "tails":
-            rewriter.equalization = tails(calibration, request.target.tuning)
+            rewriter.equalization = tails(calibration, budget)
         elif step.plan == "scales":
             refined = request.quantize and len(gauge.samples) >= FEWEST_SAMPLES
-            spare_work = math.inf if ruined else _SPARE_WORK
-            rewriter.equalization = equalization(calibration, request.target.tuning, spare_work, refined)
+            rewriter.equalization = equalization(calibration, budget, refined)
         rewriter.sweep(step)
         rewriter.equalization = Equalization()
         if rewriter.edit_count != edits:

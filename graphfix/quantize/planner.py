@@ -7,32 +7,27 @@ import numpy as np
 
 from graphfix.files.weights import Array
 from graphfix.ir.tensor import Tensor
+from graphfix.quantize.budget import Budget
 from graphfix.quantize.calibration import Calibration
 from graphfix.quantize.channels import PINNED
 from graphfix.quantize.grid import Grid
-from graphfix.quantize.network import Network
 from graphfix.quantize.noise import ActivationNoise, Source, Values, WeightNoise, balanced, total_noise
 from graphfix.quantize.regrouping import CLOSED, FORMS, Activation, Form
 from graphfix.rewrite.equalization import Equalization, Regrouping
-from graphfix.targets.tuning import Tuning
 
 # Noise is a share of the outputs' variance.
 _NEGLIGIBLE = 1e-4
-PRICE_OF_WORK = 0.08
-"""The noise that a form must remove, if it were to double the model's work."""
-_FEWEST_SAMPLES_FOR_FORMS = 4
-PRODUCTS_PER_ELEMENT = 400
 _ROUNDS, _LOCAL_ROUNDS = 40, 20
 
 
-def equalization(calibration: Calibration, tuning: Tuning, spare_work: float, refined: bool) -> Equalization:
-    """New nodes may add `spare_work`, a share of the model's own. `refined` says that inexact steps follow."""
+def equalization(calibration: Calibration, budget: Budget, refined: bool) -> Equalization:
+    """`refined` says that inexact steps will follow."""
     calibration.weigh_thoroughly()
     calibration.progress("choosing the channels' scales")
     planner = _Planner(calibration, refined)
     planner.balance()
-    if len(calibration.samples) >= _FEWEST_SAMPLES_FOR_FORMS:
-        planner.choose_forms(tuning.min_tensor_size, spare_work)
+    if budget.most_work:
+        planner.choose_forms(budget)
         planner.balance()
     planner.drop_needless_scales()
     planner.snap_to_grids()
@@ -67,10 +62,9 @@ class _Planner:
         if sources := list(self._sources_at(free).values()):
             self.scales = balanced(sources, self.scales, free, _ROUNDS)
 
-    def choose_forms(self, operation_size: int, spare_work: float) -> None:
+    def choose_forms(self, budget: Budget) -> None:
         """Best value first. An offer is worked out only when it might be the best, and again after any change."""
-        work = work_of(self._calibration.network, operation_size)
-        price, allowed = PRICE_OF_WORK / work, spare_work * work
+        price, operation_size = budget.price, budget.operation_size
 
         def most_value(activation: Activation) -> float:
             sources = self._sources_at(np.union1d(activation.operand.labels, activation.result.labels))
@@ -81,7 +75,7 @@ class _Planner:
         while queue and -queue[0][0] > price:
             _, index, activation = heapq.heappop(queue)
             spent = sum(other.cost(form, operation_size) for other, form in self._forms.items())
-            value, form, scales = self._best_offer(activation, operation_size, allowed - spent)
+            value, form, scales = self._best_offer(activation, operation_size, budget.most_work - spent)
             if value > price and (not queue or value >= -queue[0][0] / 2):
                 self._sources |= self._sources_with(activation, form)
                 self._pins, self.scales, self._forms[activation] = self._pins_with(activation, form), scales, form
@@ -187,10 +181,3 @@ class _Planner:
                 plan.scales[last] = scales_of([activation.x]), scales_of([activation.y])
                 plan.regroupings[last] = Regrouping(activation.operation.nodes, activation.groups(form), floor)
         return plan
-
-
-def work_of(network: Network, operation_size: int) -> float:
-    """A rough count, in passes over one element."""
-    products = sum(node.y.size * layer.matrix[0, 0].size for node, layer in network.layers.items())
-    elements = sum(x.size / 2 + operation_size for x in network.rounded if x.static and not x.constant)
-    return products / PRODUCTS_PER_ELEMENT + elements + 1

@@ -7,12 +7,11 @@ import numpy as np
 from graphfix.ir.layers import Layer
 from graphfix.ir.node import Node
 from graphfix.ir.tensor import Tensor
+from graphfix.quantize.budget import PRODUCTS_PER_ELEMENT, Budget
 from graphfix.quantize.calibration import Calibration
 from graphfix.quantize.network import Operation
 from graphfix.quantize.noise import VARIANCE
-from graphfix.quantize.planner import PRICE_OF_WORK, PRODUCTS_PER_ELEMENT, work_of
 from graphfix.rewrite.equalization import Equalization, Tail
-from graphfix.targets.tuning import Tuning
 
 _HARD_SWISH_BEND = 3
 _BODY_SHARE = 1 / 6
@@ -24,11 +23,12 @@ _ROUNDINGS = 3
 _NEW_OPERATIONS = 6
 
 
-def tails(calibration: Calibration, tuning: Tuning) -> Equalization:
+def tails(calibration: Calibration, budget: Budget) -> Equalization:
     """Each channel's tail must remove as much noise for its work as any other new node."""
+    if not budget.most_work:
+        return Equalization()
     calibration.weigh_thoroughly()
     network, plan = calibration.network, Equalization()
-    price = PRICE_OF_WORK / work_of(network, tuning.min_tensor_size)
     ending_in = {operation.y: operation for operation in network.operations}
     for node, reader in network.layers.items():
         y, between = node.x, list[Node]()
@@ -53,9 +53,9 @@ def tails(calibration: Calibration, tuning: Tuning) -> Equalization:
         noise = _ROUNDINGS * VARIANCE * calibration.moments[y].rounding_gain.ravel() * (spans**2 - (start - floor) ** 2)
         products = writer.matrix[0, 0].size * writer.groups + reader.matrix[0, :, 0].size * reader.groups
         plane = y.size / len(spans)
-        profits = noise - price * plane * (1 + len(between) + products / PRODUCTS_PER_ELEMENT)
+        profits = noise - budget.price * plane * (1 + len(between) + products / PRODUCTS_PER_ELEMENT)
         loud = np.flatnonzero(profits > 0)
-        if profits[loud].sum() > price * _NEW_OPERATIONS * tuning.min_tensor_size:
+        if profits[loud].sum() > budget.price * _NEW_OPERATIONS * budget.operation_size:
             plan.tails[node] = Tail(activation.nodes, between, loud, floor, start[loud])
     return plan
 
