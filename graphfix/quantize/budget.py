@@ -11,7 +11,7 @@ PRODUCTS_PER_ELEMENT = 400
 _PRICE = 0.06
 """The noise that must go, as a share of the outputs' variance, for doubling the model's work to be worth it."""
 # One wrong step spoils a whole sequence, so the same noise does more harm.
-_PRICE_FOR_SEQUENCES = 0.012
+_PRICE_FOR_SEQUENCES = 0.005
 _SPARE_WORK = 0.025
 """What a model that survives unaided may pay, as a share of its work."""
 _FEWEST_SAMPLES = 4
