@@ -87,7 +87,7 @@ def test_rare_outliers_are_clipped():
     )
 
 
-@pytest.mark.parametrize(("count", "tried"), [(3, set()), (8, {"rounding", "biases"})])
+@pytest.mark.parametrize(("count", "tried"), [(3, set()), (8, {"rounding", "refitting", "biases"})])
 def test_few_samples_do_less(count, tried):
     original, samples = rare_peaks(count)
     names = {step.name for step in sound_run(original, "vim3", samples, quantize=True).quantization.steps}
@@ -105,7 +105,7 @@ def test_steps_that_do_not_help_are_taken_back_whole(monkeypatch):
     monkeypatch.setattr(Changes, "make", spoil)
     original, samples = rare_peaks(24)
     result = graphfix.run(original, "vim3", inputs=samples, quantize=True, skip=["equalize"])
-    assert [step.name for step in result.quantization.steps] == ["clipping", "rounding", "biases"]
+    assert [step.name for step in result.quantization.steps] == ["clipping", "rounding", "refitting", "biases"]
     assert not kept(result) and result.report()["equivalent"]
     assert result.model == graphfix.run(original, "vim3", inputs=samples, skip=["equalize"]).model
 

@@ -46,9 +46,9 @@ class Refinement:
         fit = partial(fit_layers, targets=targets_of(self.calibration.network, self._fitted))
         summary = "Weights are rounded against each layer's output."
         self._try("rounding", summary, partial(fit, rounds_weights=True, rounds_results=False))
-        summary = "Biases make up for the mean error that 8 bits leave in each channel."
-        refit = "Weights and biases are fitted again, to inputs that have been through 8 bits."
-        if not self._try("refitting", refit, partial(fit, rounds_weights=True, rounds_results=True)):
+        summary = "Weights and biases are fitted again, to inputs that have been through 8 bits."
+        if not self._try("refitting", summary, partial(fit, rounds_weights=True, rounds_results=True)):
+            summary = "Biases make up for the mean error that 8 bits leave in each channel."
             self._try("biases", summary, partial(fit, rounds_weights=False, rounds_results=True))
 
     def _try(self, name: str, summary: str, step: Step) -> bool:
