@@ -58,7 +58,6 @@ def run(
     """
     target = load_target(target)
     rules = pipeline.own_rules(rules)
-    steps = pipeline.choose(target, passes, skip, rules)
     cuts = [cut_at] if isinstance(cut_at, str) else list(cut_at)
     split = split or bool(cuts)
     output = None if output is None else destination(output)
@@ -69,6 +68,8 @@ def run(
     opened = open_models([model], options, progress)
     (original,) = opened.models
     quantize = _quantizes(target, quantize, bool(binary or bundle), half, bool(opened.samples))
+    optimize = (*target.optimize, *target.arithmetic.optimize) if quantize else target.optimize
+    steps = pipeline.choose(replace(target, optimize=optimize), passes, skip, rules)
     original.files.extend(_settings_files(target, rules))
 
     model_files, vendor_files = [], []

@@ -15,3 +15,5 @@ class Arithmetic:
     """Runs of operators that become one operation, such as "Sigmoid Mul"."""
     layers_apply: tuple[str, ...] = ("Add", "BatchNormalization", "Relu", "Relu6")
     """The operations that a convolution or a product applies to its sums before it rounds them."""
+    optimize: tuple[str, ...] = ()
+    """Further optional passes, for a model that is sure to be quantized."""

@@ -37,6 +37,8 @@ def rounded(matrix: Array, arithmetic: Arithmetic, patches: Array, targets: Arra
         columns = block[np.argsort(-energy[block])]
         inputs, start = patches.take(columns, 2), levels[:, columns]
         products = (inputs.mT @ inputs).astype(np.float64)
+        if not np.isfinite(products).all():  # the inputs overflow, and tell nothing
+            continue
         fitted = start + _inverse(products, width / inputs.shape[1]).astype(np.float32) @ (inputs.mT @ missing)
         factor = np.linalg.cholesky(_inverse(products, len(block) / inputs.shape[1] / 10), upper=True)
         feedback = (factor / np.diagonal(factor, 0, 1, 2)[..., None]).astype(np.float32)

@@ -66,6 +66,8 @@ def _places_wanted(layer: Layer) -> int:
     matrix = layer.matrix
     if layer.node.op == "ConvTranspose" or layer.node.y.rank < 2 or np.count_nonzero(matrix, (2, 3)).max() < 2:
         return 0
+    if not np.isfinite(matrix).all():
+        return 0
     return max(_PLACES_PER_WEIGHT * min(matrix[0, 0].size, BLOCK), _FEWEST_PLACES)
 
 
