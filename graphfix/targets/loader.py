@@ -178,7 +178,7 @@ def _tuning(table: dict[str, Any], base: Tuning) -> Tuning:
 
 def _arithmetic(table: dict[str, Any], base: Arithmetic) -> Arithmetic:
     _check_table(table, _ARITHMETIC_KEYS, "arithmetic.")
-    given = table | {"optimize": tuple(table.get("optimize", base.optimize))}
+    given: dict[str, Any] = table | {"optimize": tuple(table.get("optimize", base.optimize))}
     for key in table.keys() & {"fuses", "layers_apply"}:
         given[key] = tuple(" ".join(run.split()) for run in table[key] if run.strip())
         _operators([name for run in given[key] for name in run.split() if name != "Relu6"])
