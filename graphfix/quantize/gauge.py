@@ -99,9 +99,8 @@ def _judged(network: Network) -> list[Tensor]:
     """The outputs, or where rows are selected on the way to them, the floats that the selection starts from."""
     selected: set[Tensor] = set()
     for node in network.nodes:
-        if SELECTING_OPS & {node.op, *(inner.op_type for inner in node.inner_nodes)} or selected.intersection(
-            node.inputs
-        ):
+        ops = {node.op, *(inner.op_type for inner in node.inner_nodes)}
+        if ops & SELECTING_OPS or selected.intersection(node.inputs):
             selected.update(node.outputs)
     judged = [y for y in network.graph.outputs if y not in selected]
     if selected:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 
@@ -152,7 +153,9 @@ class _Planner:
                 labels = channels.of(node.y).ravel()
                 self._snap(labels, weights / self.scales[labels], -1)
         for activation, form in self._forms.items():
-            for group in (group for slab in activation.groups(form) for group in slab) if form != CLOSED else ():
+            if form == CLOSED:
+                continue
+            for group in chain.from_iterable(activation.groups(form)):
                 for labels, power in ((activation.operand.labels[group], 1), (activation.result.labels[group], -1)):
                     self._snap(labels, self.scales[labels] ** power, power)
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphfix.files.inputs import Sample
+from graphfix.files.samples import Samples
 from graphfix.files.weights import Array
 from graphfix.quantize.calibration import Calibration
 from graphfix.quantize.gauge import Gauge, snr_db
@@ -38,6 +39,7 @@ class Refinement:
         room = min(most_samples(calibration.network), _MOST_FITTED)
         self._fitted = [gauge.samples[index] for index in _spread([i for i in everything if i not in held_out], room)]
         self._snrs = self._in_8_bits(calibration)
+        self._outputs = self._in_float(calibration)
         self.steps: list[InexactStep] = []
 
     def run(self) -> None:
@@ -53,22 +55,27 @@ class Refinement:
 
     def _try(self, name: str, summary: str, step: Step) -> bool:
         """Returns whether it was kept."""
-        gauge, label = self._gauge, f"judging the step {name}"
+        gauge = self._gauge
         changes = step(self.calibration, self._fitted)
         if not changes.constants:
             return False
-        earlier = list(gauge.outputs(self.calibration.network.values, self.held_out, label))
         take_back = changes.make(gauge.graph)
         calibration = gauge.calibrate()
-        snrs = self._in_8_bits(calibration)
+        snrs, outputs = self._in_8_bits(calibration), self._in_float(calibration)
         gain = float(np.clip(snrs - self._snrs, -_MOST_SAY_DB, _MOST_SAY_DB).mean())
-        drift = snr_db(gauge.compare(earlier, gauge.outputs(calibration.network.values, self.held_out, label)))
+        drift = snr_db(gauge.compare(self._outputs, outputs))
         self.steps.append(InexactStep(name, summary, changes.layers, gain >= _LEAST_GAIN_DB, gain, drift))
         if self.steps[-1].kept:
-            self.calibration, self._snrs = calibration, snrs
+            self.calibration, self._snrs, self._outputs = calibration, snrs, outputs
         else:
             take_back()
         return self.steps[-1].kept
+
+    def _in_float(self, calibration: Calibration) -> Samples:
+        outputs = Samples()
+        for found in self._gauge.outputs(calibration.network.values, self.held_out, "running in float"):
+            outputs.append(found)
+        return outputs
 
     def _in_8_bits(self, calibration: Calibration) -> Array:
         """The signal-to-noise ratio of each sample that is held out, as a few may have most of the noise."""
